@@ -1,0 +1,42 @@
+//! terrane's SQL front end, on sqlparser: the statements that it adds, how names are folded, the limits
+//! on a statement, and the cutting of a script into statements.
+
+mod copy;
+mod limits;
+mod script;
+mod spelling;
+mod statement;
+
+pub use copy::{Copy, CopyDirection};
+pub use limits::{MAX_DEPTH, MAX_STATEMENT_BYTES};
+pub use script::Script;
+pub use spelling::{Spellings, to_sql};
+pub use statement::{Parsed, Setting, Statement, parse, parse_expression, parse_query};
+
+/// Why text is not a statement.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message is its variant's documentation")]
+pub enum Error {
+    #[error("syntax error: {0}")]
+    Syntax(String),
+    #[error("the statement is over {MAX_STATEMENT_BYTES} bytes long; load large data with COPY")]
+    TooLong,
+    #[error(
+        "the statement chains more than {MAX_DEPTH} operators; use IN, VALUES or a table for a long list"
+    )]
+    ChainTooLong,
+    #[error("the statement is nested too deeply; name its parts with WITH or views")]
+    NestedTooDeeply,
+}
+
+impl From<sqlparser::parser::ParserError> for Error {
+    fn from(error: sqlparser::parser::ParserError) -> Self {
+        use sqlparser::parser::ParserError::*;
+        match error {
+            TokenizerError(message) | ParserError(message) => Self::Syntax(message),
+            RecursionLimitExceeded => Self::NestedTooDeeply,
+        }
+    }
+}
+
+const DIALECT: sqlparser::dialect::GenericDialect = sqlparser::dialect::GenericDialect;

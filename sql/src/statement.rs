@@ -1,0 +1,198 @@
+//! Parses one statement.
+
+use sqlparser::ast::{self, Expr, ObjectName, Query};
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::{Token, Tokenizer};
+
+use crate::{Copy, DIALECT, Error, MAX_STATEMENT_BYTES, Spellings, limits};
+
+/// Stack for each level of a tree: enough for any walk over it, in a debug build too.
+const STACK_BYTES_PER_LEVEL: usize = 32 << 10;
+
+/// A statement.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Statement {
+    /// Nothing but spaces and comments.
+    Empty,
+    /// `OPTIMIZE [table]`, or with `explain`, `EXPLAIN OPTIMIZE [table]`.
+    Optimize {
+        /// The table; all of them if `None`.
+        table: Option<ObjectName>,
+        /// Whether only to tell what would be done.
+        explain: bool,
+    },
+    /// `ALTER TABLE table SET (name = value, …)`.
+    SetOptions(ObjectName, Vec<Setting>),
+    /// `COPY`, in either direction.
+    Copy(Box<Copy>),
+    /// Anything that sqlparser knows.
+    Standard(Box<ast::Statement>),
+}
+
+/// An option's name in lower case, and its value without quotes.
+pub type Setting = (String, String);
+
+/// A statement, and what was learned of it on the way.
+#[derive(Clone, Debug)]
+pub struct Parsed {
+    /// The statement, with names in quotes folded to lower case.
+    pub statement: Statement,
+    /// How those were written.
+    pub spellings: Spellings,
+    /// The stack that walking its tree may take.
+    pub stack_bytes: usize,
+}
+
+/// Parses one statement, with or without its `;`.
+pub fn parse(sql: &str) -> Result<Parsed, Error> {
+    let (statement, spellings, depth) = parse_with(sql, statement)?;
+    Ok(Parsed {
+        statement,
+        spellings,
+        stack_bytes: depth * STACK_BYTES_PER_LEVEL,
+    })
+}
+
+/// Parses a query, and tells the stack that walking its tree may take.
+pub fn parse_query(sql: &str) -> Result<(Box<Query>, usize), Error> {
+    let (query, _, depth) = parse_with(sql, |parser| parser.parse_query())?;
+    Ok((query, depth * STACK_BYTES_PER_LEVEL))
+}
+
+/// Parses an expression.
+pub fn parse_expression(sql: &str) -> Result<Expr, Error> {
+    Ok(parse_with(sql, |parser| parser.parse_expr())?.0)
+}
+
+fn parse_with<T>(
+    sql: &str,
+    rule: impl FnOnce(&mut Parser) -> Result<T, ParserError>,
+) -> Result<(T, Spellings, usize), Error> {
+    if sql.len() > MAX_STATEMENT_BYTES {
+        return Err(Error::TooLong);
+    }
+    let tokens = Tokenizer::new(&DIALECT, sql).tokenize_with_location();
+    let mut tokens = tokens.map_err(ParserError::from)?;
+    let depth = limits::depth(&tokens)?;
+    let spellings = Spellings::fold(&mut tokens);
+
+    let mut parser = Parser::new(&DIALECT).with_tokens_with_locations(tokens);
+    let parsed = rule(&mut parser)?;
+    let mut expected = "end of statement";
+    while parser.consume_token(&Token::SemiColon) {
+        expected = "one statement at a time";
+    }
+    match parser.peek_token() {
+        end if end.token == Token::EOF => Ok((parsed, spellings, depth)),
+        found => Ok(parser.expected(expected, found)?),
+    }
+}
+
+fn at_end(parser: &Parser) -> bool {
+    matches!(parser.peek_token_ref().token, Token::EOF | Token::SemiColon)
+}
+
+fn statement(parser: &mut Parser) -> Result<Statement, ParserError> {
+    if at_end(parser) {
+        return Ok(Statement::Empty);
+    }
+    let explain = parser.parse_keywords(&[Keyword::EXPLAIN, Keyword::OPTIMIZE]);
+    if explain || parser.parse_keyword(Keyword::OPTIMIZE) {
+        let named = parser.parse_keyword(Keyword::TABLE) || !at_end(parser);
+        let table = named.then(|| parser.parse_object_name(false)).transpose()?;
+        return Ok(Statement::Optimize { table, explain });
+    }
+    if parser.parse_keyword(Keyword::COPY) {
+        return Ok(Statement::Copy(Box::new(Copy::parse(parser)?)));
+    }
+    if matches!(&parser.peek_token_ref().token, Token::Word(word) if word.keyword == Keyword::ALTER)
+        && let Some(table) = parser.maybe_parse(alter_table_set)?
+    {
+        return Ok(Statement::SetOptions(table, settings(parser)?));
+    }
+    Ok(Statement::Standard(Box::new(parser.parse_statement()?)))
+}
+
+fn alter_table_set(parser: &mut Parser) -> Result<ObjectName, ParserError> {
+    parser.expect_keywords(&[Keyword::ALTER, Keyword::TABLE])?;
+    let table = parser.parse_object_name(false)?;
+    parser.expect_keyword(Keyword::SET)?;
+    Ok(table)
+}
+
+/// `(name [=] [value], …)`. A name alone means true.
+pub(crate) fn settings(parser: &mut Parser) -> Result<Vec<Setting>, ParserError> {
+    parser.expect_token(&Token::LParen)?;
+    let settings = parser.parse_comma_separated(|parser| {
+        let name = parser.parse_identifier()?.value.to_lowercase();
+        let _ = parser.consume_token(&Token::Eq);
+        if matches!(parser.peek_token_ref().token, Token::Comma | Token::RParen) {
+            return Ok((name, "true".to_owned()));
+        }
+        let sign = if parser.consume_token(&Token::Minus) {
+            "-"
+        } else {
+            ""
+        };
+        let token = parser.next_token();
+        match token.token {
+            Token::SingleQuotedString(value)
+            | Token::EscapedStringLiteral(value)
+            | Token::Number(value, _) => Ok((name, format!("{sign}{value}"))),
+            Token::Word(word) => Ok((name, word.value.to_lowercase())),
+            _ => parser.expected("a value", token),
+        }
+    })?;
+    parser.expect_token(&Token::RParen)?;
+    Ok(settings)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{MAX_DEPTH, to_sql};
+
+    #[test]
+    fn long_chains_are_refused_and_long_lists_are_not() {
+        let joined = |term: &str, by: &str, terms| vec![term; terms].join(by);
+        for (term, by) in [
+            ("1", " + "),
+            ("a = 1", " OR "),
+            ("1, 2", " UNION ALL SELECT "),
+            ("CASE WHEN a THEN 1 END", " + "),
+            ("f(1, 2)", " || "),
+            ("a", " IS NULL = "),
+        ] {
+            let long = parse(&format!("SELECT {}", joined(term, by, 20_000)));
+            assert!(matches!(long, Err(Error::ChainTooLong)), "{by}");
+            assert!(parse(&format!("SELECT {}", joined(term, by, MAX_DEPTH / 4))).is_ok());
+        }
+        assert!(parse(&format!("SELECT 1 IN ({})", joined("-1", ",", 20_000))).is_ok());
+        assert!(parse(&format!("VALUES {}", joined("(NULL, -1)", ",", 20_000))).is_ok());
+        assert!(
+            parse(&format!(
+                "SELECT CASE {} END",
+                joined("WHEN a = 1 THEN 2", " ", 5_000)
+            ))
+            .is_ok()
+        );
+        let nested = parse(&format!(
+            "SELECT {}1{}",
+            "(".repeat(20_000),
+            ")".repeat(20_000)
+        ));
+        assert!(matches!(nested, Err(Error::NestedTooDeeply)));
+    }
+
+    #[test]
+    fn stored_sql_parses_back_to_the_same_text() {
+        for text in ["it's", "two '' quotes", "back\\'slash", "\\", "'"] {
+            let literal = parse_expression(&format!("'{}'", text.replace('\'', "''"))).unwrap();
+            let Expr::Value(value) = parse_expression(&to_sql(&literal)).unwrap() else {
+                panic!("not a literal");
+            };
+            assert_eq!(value.into_string().unwrap(), text);
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The `terrane` command.
+
+mod arguments;
+mod commands;
+mod output;
+mod runner;
+mod shell;
+mod table;
+mod tpcds;
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use terrane::{Database, ErrorKind};
+
+use self::arguments::{Arguments, Command, Engine, Source};
+use self::runner::Runner;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Only the pages that are used are ever backed by memory.
+const THREAD_STACK_BYTES: usize = 64 << 20;
+
+fn main() -> ExitCode {
+    let (arguments, sources) = Arguments::read();
+    tracing_subscriber::fmt()
+        .with_max_level(tracing::Level::WARN)
+        .with_writer(io::stderr)
+        .with_target(false)
+        .without_time()
+        .init();
+
+    let engine = match &arguments.command {
+        Some(Command::Tpcds(tpcds)) => &tpcds.engine,
+        None => &arguments.engine,
+    };
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if let Some(threads) = engine.threads {
+        runtime.worker_threads(threads.get());
+    }
+    let runtime = runtime
+        .thread_stack_size(THREAD_STACK_BYTES)
+        .enable_all()
+        .build();
+    let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(run(&arguments, engine, &sources));
+        // A cancelled read of a large file may still hold a thread.
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            report(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Returns whether every statement succeeded.
+async fn run(arguments: &Arguments, engine: &Engine, sources: &[Source]) -> Result<bool> {
+    let database = open(engine).await?;
+    let outcome = match &arguments.command {
+        Some(Command::Tpcds(tpcds)) => tpcds::run(&database, tpcds).await,
+        None => {
+            let mut runner = Runner::new(database.session(), arguments);
+            match sources {
+                [] if io::stdin().is_terminal() => shell::run(runner, engine).await.map(|()| true),
+                [] => runner.run_all(&[Source::StandardInput]).await,
+                sources => runner.run_all(sources).await,
+            }
+        }
+    };
+    // Every statement that returned is durable, so this failing is no failure of theirs.
+    if let Err(error) = database.close().await {
+        tracing::warn!("housekeeping failed while closing: {error}");
+    }
+    outcome
+}
+
+async fn open(engine: &Engine) -> Result<Database> {
+    let mut builder = Database::builder();
+    if let Some(threads) = engine.threads {
+        builder = builder.threads(threads);
+    }
+    if let Some(limit) = engine.memory_limit {
+        builder = builder.memory_limit(limit.as_u64());
+    }
+    if let Some(size) = engine.cache_size {
+        builder = builder.cache_size(size.as_u64());
+    }
+    match builder.open(&engine.database).await {
+        Err(error) if error.kind() == ErrorKind::InUse => anyhow::bail!(
+            "{error}. One process has a database at a time: close the other, or have that one serve all its users"
+        ),
+        opened => Ok(opened?),
+    }
+}
+
+/// Whether the reader of our output has gone, as `head` does.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    (error.downcast_ref::<io::Error>()).is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Prints an error as one line.
+fn report(error: &anyhow::Error) {
+    let message = format!("{error:#}");
+    let message = table::printable(
+        &message
+            .split('\n')
+            .map(str::trim)
+            .collect::<Vec<_>>()
+            .join(" "),
+    );
+    let _ = match error.downcast_ref::<terrane::Error>() {
+        Some(error) => writeln!(
+            io::stderr(),
+            "Error: {message} (SQLSTATE {})",
+            error.sqlstate()
+        ),
+        None => writeln!(io::stderr(), "Error: {message}"),
+    };
+}

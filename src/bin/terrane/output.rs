@@ -1,0 +1,74 @@
+//! Prints a statement's result.
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::Result;
+use clap::ValueEnum;
+use futures::TryStreamExt;
+use terrane::{CsvWriter, Rows, write_json};
+
+use crate::table::Table;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    /// Aligned columns; on a terminal, only the first and last rows of a long result
+    #[default]
+    Table,
+    /// NULL is an empty field, and the empty string is ""
+    Csv,
+    /// One object a line
+    Json,
+    /// Compute every row and print none
+    None,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Output {
+    pub format: Format,
+    pub header: bool,
+}
+
+impl Output {
+    pub async fn print(self, mut rows: Rows) -> Result<()> {
+        let mut bytes = Vec::new();
+        if !rows.is_query() {
+            if let Some(count) = rows
+                .rows_affected()
+                .filter(|_| self.format == Format::Table)
+            {
+                writeln!(
+                    bytes,
+                    "{} affected",
+                    crate::table::counted_rows(count as usize)
+                )?;
+            }
+            return send(&mut bytes);
+        }
+        let csv = CsvWriter::new(b',');
+        let mut table = Table::new(rows.schema().clone(), io::stdout().is_terminal());
+        // Sent with the first rows, so that a query that fails at once prints nothing.
+        if self.format == Format::Csv && self.header {
+            csv.header(rows.schema(), &mut bytes);
+        }
+        while let Some(batch) = rows.try_next().await? {
+            match self.format {
+                Format::Table => table.push(&batch)?,
+                Format::Csv => csv.rows(&batch, &mut bytes)?,
+                Format::Json => write_json(&batch, &mut bytes)?,
+                Format::None => {}
+            }
+            send(&mut bytes)?;
+        }
+        if self.format == Format::Table {
+            writeln!(bytes, "{}", table.render())?;
+        }
+        send(&mut bytes)
+    }
+}
+
+fn send(bytes: &mut Vec<u8>) -> Result<()> {
+    let mut out = io::stdout().lock();
+    out.write_all(bytes)?;
+    bytes.clear();
+    Ok(out.flush()?)
+}

@@ -1,0 +1,69 @@
+//! Parquet, CSV and JSON files, in and out. A path is local or `s3://`, and for reading may be a glob.
+
+mod csv_profile;
+mod export;
+mod input;
+mod options;
+mod text;
+
+use std::sync::Arc;
+
+use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::execution::SessionState;
+use object_store::ObjectStore;
+use object_store::aws::AmazonS3Builder;
+use url::Url;
+
+pub(crate) use self::export::export;
+pub(crate) use self::input::{Input, unique_names};
+pub(crate) use self::options::{FileOptions, Format};
+pub use self::text::{CsvWriter, write_json};
+use crate::error::refuse;
+use crate::{ErrorKind, Result};
+
+/// The bucket of an `s3://` URL. Its keys, region and endpoint come from the `AWS_…` variables.
+pub(crate) fn bucket(url: &Url) -> Result<Arc<dyn ObjectStore>> {
+    if url.scheme() != "s3" {
+        refuse!(
+            Unsupported,
+            "{url} is neither a local path nor an s3:// URL"
+        );
+    }
+    Ok(Arc::new(
+        AmazonS3Builder::from_env().with_url(url.as_str()).build()?,
+    ))
+}
+
+pub(crate) fn parse_url(text: &str) -> Result<Url> {
+    Url::parse(text).map_err(|cause| ErrorKind::BadOption.because(format!("{text}: {cause}")))
+}
+
+/// Where `path` is, and the object store that reaches it.
+fn locate(
+    state: &SessionState,
+    path: &str,
+    may_be_glob: bool,
+) -> Result<(ListingTableUrl, Arc<dyn ObjectStore>)> {
+    let (local, runtime) = (std::path::Path::new(path), state.runtime_env());
+    let location = if path.contains("://") {
+        // A URL cannot hold a glob, so the part from the first wildcard's folder on is given apart.
+        let wildcard = path.find(['*', '?', '[']).filter(|_| may_be_glob);
+        match wildcard.and_then(|at| path[..at].rfind('/')) {
+            Some(slash) => {
+                ListingTableUrl::parse(&path[..=slash])?.with_glob(&path[slash + 1..])?
+            }
+            None => ListingTableUrl::parse(path)?,
+        }
+    } else if may_be_glob && !local.is_file() {
+        ListingTableUrl::parse(path)?
+    } else {
+        // Not through `parse`, which would take the brackets in `data [old].csv` for a glob.
+        let url = Url::from_file_path(std::path::absolute(local)?);
+        ListingTableUrl::parse(url.expect("the path is absolute"))?
+    };
+    if runtime.object_store(&location).is_err() {
+        runtime.register_object_store(location.get_url(), bucket(location.get_url())?);
+    }
+    let store = runtime.object_store(&location)?;
+    Ok((location, store))
+}

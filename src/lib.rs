@@ -1,0 +1,40 @@
+//! An embeddable SQL engine for live data, built on Apache DataFusion. Its tables rearrange their
+//! columns to fit the queries that they are asked.
+//!
+//! Open a [`Database`], take a [`Session`], and run statements:
+//!
+//! ```
+//! # #[tokio::main] async fn main() -> terrane::Result<()> {
+//! let db = terrane::Database::open(":memory:").await?;
+//! let mut session = db.session();
+//! session.sql("CREATE TABLE vehicles (id BIGINT PRIMARY KEY, speed DOUBLE)").await?;
+//! session.sql_with("INSERT INTO vehicles VALUES ($1, $2)", [7.into(), 12.5.into()]).await?;
+//! let batches = session.sql("SELECT max(speed) FROM vehicles").await?.collect().await?;
+//! assert_eq!(batches[0].num_rows(), 1);
+//! # Ok(()) }
+//! ```
+
+mod clock;
+mod error;
+mod files;
+mod history;
+pub mod layout;
+mod optimizer;
+mod plan;
+mod session;
+mod stack;
+mod system;
+mod table;
+mod types;
+
+pub use arrow;
+pub use clock::{Clock, ManualClock, SystemClock};
+pub use datafusion;
+pub use datafusion::scalar::ScalarValue;
+pub use error::{Error, ErrorKind, Result};
+pub use files::{CsvWriter, write_json};
+pub use object_store;
+pub use session::{Database, DatabaseBuilder, Rows, Session};
+pub use terrane_sql::Script;
+pub use terrane_store::Sizes;
+pub use types::{formatter, type_name};

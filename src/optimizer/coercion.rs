@@ -1,0 +1,233 @@
+//! DataFusion's type coercion, with PostgreSQL's choice wherever DataFusion's would lose values.
+//!
+//! | values that meet | DataFusion | here |
+//! |---|---|---|
+//! | a float and a decimal | `DECIMAL(30,15)`, which 1e20 and NaN do not fit | a double |
+//! | a timestamp and text or a date | nanoseconds, which end in 2262 | the timestamp's type |
+//! | decimals divided | four more digits, cut | a double, as in DuckDB |
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRewriter};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::logical_expr::expr_rewriter::coerce_plan_expr_for_schema;
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, cast};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
+use sqlparser::ast::BinaryOperator;
+
+use super::{rewrite_expressions, visible_columns};
+
+/// Takes the place of DataFusion's `TypeCoercion`. It has to be one pass with it, because an
+/// expression's type is known only once everything under it is coerced.
+#[derive(Debug)]
+pub(super) struct Coercion;
+
+impl AnalyzerRule for Coercion {
+    fn name(&self) -> &str {
+        "type_coercion"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let coerced = plan.transform_up_with_subqueries(|mut plan| {
+            let schema = visible_columns(&plan)?;
+            match &mut plan {
+                LogicalPlan::Filter(filter) => {
+                    let predicate = std::mem::take(&mut filter.predicate);
+                    filter.predicate = predicate.cast_to(&DataType::Boolean, &schema)?;
+                }
+                LogicalPlan::Union(union) => harmonize_inputs(&mut union.inputs)?,
+                LogicalPlan::Join(join) => {
+                    for (left, right) in &mut join.on {
+                        harmonize(vec![left, right], &schema)?;
+                    }
+                }
+                _ => {}
+            }
+            rewrite_expressions(plan, |expression| coerce(expression, &schema))?
+                .map_data(|plan| TypeCoercionRewriter::new(&schema).coerce_plan(plan))?
+                .map_data(LogicalPlan::recompute_schema)
+        });
+        Ok(coerced?.data)
+    }
+}
+
+pub(super) fn coerce(expression: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let mut stock = TypeCoercionRewriter::new(schema);
+    expression.transform_up(|mut expression| {
+        harmonize_operands(&mut expression, schema)?;
+        // Always "changed", since harmonizing may have.
+        Ok(Transformed::yes(stock.f_up(expression)?.data))
+    })
+}
+
+fn harmonize_operands(expression: &mut Expr, schema: &DFSchema) -> Result<()> {
+    match expression {
+        Expr::BinaryExpr(binary) => match binary.op {
+            Operator::And | Operator::Or | Operator::StringConcat => Ok(()),
+            Operator::Divide => divide_as_doubles([&mut binary.left, &mut binary.right], schema),
+            _ => harmonize(vec![&mut binary.left, &mut binary.right], schema),
+        },
+        Expr::Between(between) => {
+            let operands = vec![&mut *between.expr, &mut between.low, &mut between.high];
+            harmonize(operands, schema)
+        }
+        Expr::InList(list) => {
+            let operands = std::iter::once(&mut *list.expr).chain(&mut list.list);
+            harmonize(operands.collect(), schema)
+        }
+        Expr::Case(case) => {
+            let branches = case.when_then_expr.iter_mut();
+            let (mut tests, mut results): (Vec<_>, Vec<_>) = branches
+                .map(|(when, then)| (&mut **when, &mut **then))
+                .unzip();
+            results.extend(case.else_expr.as_deref_mut());
+            if let Some(operand) = case.expr.as_deref_mut() {
+                tests.push(operand);
+                harmonize(tests, schema)?;
+            }
+            harmonize(results, schema)
+        }
+        Expr::InSubquery(test) => {
+            let query = &mut test.subquery.subquery;
+            let types = [
+                test.expr.get_type(schema)?,
+                query.schema().field(0).data_type().clone(),
+            ];
+            let Some(common) = common_type(&types) else {
+                return Ok(());
+            };
+            retype(&mut test.expr, &types[0], &common);
+            retype_column(query, 0, &common)
+        }
+        Expr::ScalarFunction(call) => {
+            // Text given to a function may be a unit or a format, and not a timestamp.
+            let pools_values = [
+                "coalesce",
+                "nullif",
+                "nvl",
+                "greatest",
+                "least",
+                "make_array",
+            ];
+            let pools_values = pools_values.contains(&call.name());
+            let operands = call.args.iter_mut().filter(|argument| {
+                let data_type = argument.get_type(schema);
+                pools_values || data_type.is_ok_and(|found| !found.is_temporal())
+            });
+            harmonize(operands.collect(), schema)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The type that values of these types should meet in, where it is not DataFusion's choice.
+fn common_type(types: &[DataType]) -> Option<DataType> {
+    let is_float = |data_type: &DataType| match data_type {
+        DataType::List(item) => item.data_type().is_floating(),
+        other => other.is_floating(),
+    };
+    if types.iter().any(is_float) {
+        return Some(DataType::Float64);
+    }
+    let mut types = types.iter();
+    (types.find(|found| matches!(found, DataType::Timestamp(TimeUnit::Microsecond, _)))).cloned()
+}
+
+fn gives_way(data_type: &DataType, common: &DataType) -> bool {
+    match common {
+        DataType::Float64 => data_type.is_decimal(),
+        _ => data_type.is_string() || matches!(data_type, DataType::Date32 | DataType::Date64),
+    }
+}
+
+fn retype(operand: &mut Expr, data_type: &DataType, common: &DataType) {
+    // A constant in nanoseconds, such as `now() - INTERVAL '1 minute'`, must not convert a column.
+    let finer_constant = matches!(common, DataType::Timestamp(..))
+        && matches!(data_type, DataType::Timestamp(TimeUnit::Nanosecond, _))
+        && !operand.any_column_refs();
+    if finer_constant || gives_way(data_type, common) {
+        *operand = cast(std::mem::take(operand), common.clone());
+    }
+}
+
+fn harmonize(operands: Vec<&mut Expr>, schema: &DFSchema) -> Result<()> {
+    let types = operands.iter().map(|operand| operand.get_type(schema));
+    let types = types.collect::<Result<Vec<_>>>()?;
+    if let Some(common) = common_type(&types) {
+        for (operand, data_type) in operands.into_iter().zip(&types) {
+            retype(operand, data_type, &common);
+        }
+    }
+    Ok(())
+}
+
+fn harmonize_inputs(inputs: &mut [Arc<LogicalPlan>]) -> Result<()> {
+    for column in 0..inputs[0].schema().fields().len() {
+        let types = inputs
+            .iter()
+            .map(|input| input.schema().field(column).data_type().clone());
+        if let Some(common) = common_type(&types.collect::<Vec<_>>()) {
+            (inputs.iter_mut()).try_for_each(|input| retype_column(input, column, &common))?;
+        }
+    }
+    Ok(())
+}
+
+fn retype_column(plan: &mut Arc<LogicalPlan>, column: usize, common: &DataType) -> Result<()> {
+    if gives_way(plan.schema().field(column).data_type(), common) {
+        let fields = plan
+            .schema()
+            .iter()
+            .enumerate()
+            .map(|(index, (table, field))| {
+                let retyped = || Arc::new(field.as_ref().clone().with_data_type(common.clone()));
+                (
+                    table.cloned(),
+                    if index == column {
+                        retyped()
+                    } else {
+                        field.clone()
+                    },
+                )
+            });
+        let schema = DFSchema::new_with_metadata(fields.collect(), Default::default())?;
+        *plan = Arc::new(coerce_plan_expr_for_schema(plan.as_ref().clone(), &schema)?);
+    }
+    Ok(())
+}
+
+fn divide_as_doubles(operands: [&mut Expr; 2], schema: &DFSchema) -> Result<()> {
+    let types = [operands[0].get_type(schema)?, operands[1].get_type(schema)?];
+    if types.iter().any(DataType::is_decimal) {
+        for (operand, data_type) in operands.into_iter().zip(types) {
+            if data_type.is_numeric() {
+                *operand = cast(std::mem::take(operand), DataType::Float64);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Gives a quotient its type while SQL is still being planned, for the parts of a plan that keep the
+/// types they saw then, such as VALUES and references to an outer query.
+#[derive(Debug)]
+pub(super) struct DecimalDivision;
+
+impl ExprPlanner for DecimalDivision {
+    fn plan_binary_op(
+        &self,
+        mut binary: RawBinaryExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawBinaryExpr>> {
+        if binary.op == BinaryOperator::Divide {
+            // An operand may name an alias, whose type is not known yet. The analyzer comes back to it.
+            let _ = divide_as_doubles([&mut binary.left, &mut binary.right], schema);
+        }
+        Ok(PlannerResult::Original(binary))
+    }
+}

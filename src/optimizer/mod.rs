@@ -1,0 +1,66 @@
+//! What terrane adds to DataFusion's planning. So far that is right answers where DataFusion's are not
+//! a database's: overflow is an error, casts round, and decimals mix with floats as floats.
+
+mod checked;
+mod coercion;
+mod exact_sum;
+mod guards;
+
+use std::sync::Arc;
+
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::Transformed;
+use datafusion::error::Result;
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
+
+use self::coercion::{Coercion, DecimalDivision};
+
+/// Builds a session's state with terrane's rules and functions.
+pub(crate) fn build_state(builder: SessionStateBuilder) -> Result<SessionState> {
+    let mut builder = builder.with_default_features().with_analyzer_rules(vec![
+        Arc::new(ResolveGroupingFunction::new()),
+        Arc::new(Coercion),
+        Arc::new(checked::CheckedArithmetic),
+    ]);
+    (builder.expr_planners().get_or_insert_default()).insert(0, Arc::new(DecimalDivision));
+    let mut state = builder.build();
+    for function in exact_sum::functions() {
+        state.register_udaf(Arc::new(function))?;
+    }
+    Ok(state)
+}
+
+/// Does to one expression what the analyzer rules do to those of a plan.
+pub(crate) fn analyze_expression(expression: Expr, schema: &DFSchema) -> Result<Expr> {
+    let coerced = coercion::coerce(expression, schema)?.data;
+    Ok(checked::rewrite(coerced, schema)?.data)
+}
+
+/// The columns that a node's expressions can name.
+fn visible_columns(plan: &LogicalPlan) -> Result<DFSchema> {
+    match plan {
+        LogicalPlan::TableScan(scan) => {
+            DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema())
+        }
+        _ => Ok(merge_schema(&plan.inputs())),
+    }
+}
+
+/// Rewrites a node's expressions, and keeps the names by which its parents know them.
+fn rewrite_expressions(
+    plan: LogicalPlan,
+    mut rewrite: impl FnMut(Expr) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
+    let names = NamePreserver::new(&plan);
+    plan.map_expressions(|expression| {
+        if matches!(expression, Expr::Column(_) | Expr::Literal(..)) {
+            return Ok(Transformed::no(expression));
+        }
+        let name = names.save(&expression);
+        Ok(rewrite(expression)?.update_data(|expression| name.restore(expression)))
+    })
+}

@@ -1,0 +1,132 @@
+//! Optimizes a planned query and starts it.
+
+use std::sync::Arc;
+use std::task::Poll;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::Schema;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::stream::{
+    RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter,
+};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, execute_stream};
+use futures::{StreamExt, stream};
+
+use super::{Planned, Planner};
+use crate::{Result, stack};
+
+/// A query whose tree may take more stack than this runs on one thread, whose stack terrane can grow.
+const STACK_BYTES_OF_ANY_THREAD: usize = 8 << 20;
+/// How far a partition runs ahead of the one whose rows are being given out.
+const BATCHES_AHEAD: usize = 64;
+
+impl Planner<'_> {
+    /// The stream may be polled again after its end.
+    pub async fn execute(self, planned: Planned) -> Result<SendableRecordBatchStream> {
+        let stack_bytes = self.stack_bytes + planned.stack_bytes;
+        let started = stack::guarded_future(stack_bytes, self.start(planned.plan, stack_bytes));
+        let mut batches = started.await?;
+
+        // From the physical plan, since only that knows the types after coercion.
+        let physical = batches.schema();
+        let fields = (physical.fields().iter().zip(planned.names))
+            .map(|(field, name)| field.as_ref().clone().with_name(name).with_nullable(true));
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let named = schema.clone();
+        let batches = stream::poll_fn(move |context| {
+            stack::guarded(stack_bytes, || batches.poll_next_unpin(context))
+                .unwrap_or_else(|error| Poll::Ready(Some(Err(error.into()))))
+        });
+        let batches = batches.fuse().map(move |batch| {
+            let (_, columns, rows) = batch?.into_parts();
+            let options = RecordBatchOptions::new().with_row_count(Some(rows));
+            Ok(RecordBatch::try_new_with_options(
+                named.clone(),
+                columns,
+                &options,
+            )?)
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches)))
+    }
+
+    async fn start(
+        self,
+        plan: LogicalPlan,
+        stack_bytes: usize,
+    ) -> Result<SendableRecordBatchStream> {
+        let mut state = self.state.clone();
+        state.mark_start_execution();
+        state.execution_props_mut().query_execution_start_time = self.now();
+        let plan = state.optimize(&plan)?;
+
+        let in_order = passes_rows_through(&plan)?;
+        let options = state.config_mut().options_mut();
+        if in_order {
+            options.optimizer.enable_round_robin_repartition = false;
+            options.execution.enable_file_stream_work_stealing = false;
+        }
+        if stack_bytes > STACK_BYTES_OF_ANY_THREAD {
+            options.execution.target_partitions = 1;
+        }
+        let plan = state
+            .query_planner()
+            .create_physical_plan(&plan, &state)
+            .await?;
+        let context = Arc::new(TaskContext::from(&state));
+        match in_order && plan.output_partitioning().partition_count() > 1 {
+            true => partitions_in_order(&plan, &context),
+            false => Ok(execute_stream(plan, context)?),
+        }
+    }
+}
+
+/// Whether the plan only filters and computes. Its rows then keep the order of the table or file: a
+/// loaded table stays sorted as its file was, and the last row for a key is the one that wins.
+fn passes_rows_through(plan: &LogicalPlan) -> Result<bool> {
+    use LogicalPlan::*;
+    let reorders = |node: &LogicalPlan| {
+        Ok(!matches!(
+            node,
+            Projection(_)
+                | Filter(_)
+                | TableScan(_)
+                | SubqueryAlias(_)
+                | Limit(_)
+                | Unnest(_)
+                | Union(_)
+                | Values(_)
+                | EmptyRelation(_)
+        ))
+    };
+    Ok(!plan.exists(reorders)?)
+}
+
+/// Runs all partitions at once, and gives out their rows one partition after another.
+fn partitions_in_order(
+    plan: &Arc<dyn ExecutionPlan>,
+    context: &Arc<TaskContext>,
+) -> Result<SendableRecordBatchStream> {
+    let mut partitions = Vec::new();
+    for partition in 0..plan.output_partitioning().partition_count() {
+        let mut batches = plan.execute(partition, context.clone())?;
+        let mut builder = RecordBatchReceiverStreamBuilder::new(plan.schema(), BATCHES_AHEAD);
+        let sender = builder.tx();
+        builder.spawn(async move {
+            while let Some(batch) = batches.next().await {
+                let failed = batch.is_err();
+                if sender.send(batch).await.is_err() || failed {
+                    break;
+                }
+            }
+            Ok(())
+        });
+        partitions.push(builder.build());
+    }
+    let batches = stream::iter(partitions).flatten();
+    Ok(Box::pin(RecordBatchStreamAdapter::new(
+        plan.schema(),
+        batches,
+    )))
+}

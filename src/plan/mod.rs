@@ -1,0 +1,215 @@
+//! From a parsed query to a logical plan on one snapshot, and from there to a stream of rows.
+
+mod context;
+mod execute;
+mod names;
+mod normalize;
+mod relations;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use chrono::DateTime;
+use datafusion::catalog::TableProvider;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::scalar::ScalarValue;
+use datafusion::sql::planner::{PlannerContext, SqlToRel};
+use parking_lot::Mutex;
+use sqlparser::ast::{self, ColumnDef, Ident, Query};
+use terrane_sql::Spellings;
+use terrane_store::Transaction;
+
+use self::context::Context;
+use self::names::Names;
+use self::normalize::Normalizer;
+pub(crate) use self::relations::{addressed, plain_name, renamed, supplied_table};
+use crate::error::refuse;
+use crate::history::Trace;
+use crate::{Result, optimizer};
+
+/// Plans and runs the queries of one statement.
+#[derive(Clone, Copy)]
+pub(crate) struct Planner<'a> {
+    pub state: &'a SessionState,
+    pub transaction: &'a Transaction,
+    pub trace: &'a Arc<Trace>,
+    pub spellings: &'a Spellings,
+    pub parameters: &'a [ScalarValue],
+    /// The stack that the statement's own tree may take.
+    pub stack_bytes: usize,
+}
+
+/// A query, not yet analyzed or optimized.
+pub(crate) struct Planned {
+    pub plan: LogicalPlan,
+    /// The names of its columns as the user should see them. Inside, they are folded and unique.
+    pub names: Vec<String>,
+    /// The tables and views that it names.
+    pub depends_on: BTreeSet<String>,
+    /// The stack that the views under it may take.
+    pub stack_bytes: usize,
+}
+
+/// What a write gives the query that it builds.
+#[derive(Default)]
+pub(crate) struct Supplied {
+    /// What [`supplied_table`] stands for.
+    pub table: Option<Arc<dyn TableProvider>>,
+    /// The types that a VALUES list should take.
+    pub values_schema: Option<DFSchemaRef>,
+}
+
+impl From<LogicalPlan> for Planned {
+    fn from(plan: LogicalPlan) -> Self {
+        Self {
+            names: plan
+                .schema()
+                .fields()
+                .iter()
+                .map(|f| f.name().clone())
+                .collect(),
+            plan,
+            depends_on: BTreeSet::new(),
+            stack_bytes: 0,
+        }
+    }
+}
+
+impl<'a> Planner<'a> {
+    pub async fn query(self, query: Query) -> Result<Planned> {
+        self.query_with(query, Supplied::default()).await
+    }
+
+    pub async fn query_with(self, query: Query, supplied: Supplied) -> Result<Planned> {
+        self.nested_query(query, supplied, 0).await
+    }
+
+    /// `depth` counts the views that the query is inside.
+    async fn nested_query(
+        self,
+        mut query: Query,
+        supplied: Supplied,
+        depth: usize,
+    ) -> Result<Planned> {
+        let mut normalizer = Normalizer::new(self.spellings);
+        normalizer.names.note_aliases(&query, self.spellings);
+        normalizer.run(&mut query)?;
+
+        let mut context = self.context(normalizer.names);
+        context.supplied = supplied.table;
+        let stack_bytes = context.open(normalizer.relations, depth).await?;
+        let mut scope = PlannerContext::new();
+        scope.set_table_schema(supplied.values_schema);
+        let statement = ast::Statement::Query(Box::new(query));
+        let plan =
+            SqlToRel::new(&context).sql_statement_to_plan_with_context(statement, &mut scope)?;
+        if matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_)) {
+            refuse!(
+                Unsupported,
+                "a query cannot write; use CREATE TABLE … AS, or INSERT"
+            );
+        }
+        let plan = match normalizer.has_placeholders {
+            true => plan.with_param_values(self.parameters.to_vec())?,
+            false => plan,
+        };
+
+        let (mut names, fields) = (context.names.into_inner(), plan.schema().fields().iter());
+        self.spellings
+            .iter()
+            .for_each(|spelled| names.note(spelled));
+        Ok(Planned {
+            names: fields.map(|field| names.spelled(field.name())).collect(),
+            plan,
+            depends_on: context.depends_on.into_inner(),
+            stack_bytes,
+        })
+    }
+
+    /// An expression that needs no query, ready to evaluate on batches with `schema`'s columns.
+    pub fn expression(
+        self,
+        mut sql: ast::Expr,
+        schema: &DFSchema,
+    ) -> Result<Arc<dyn PhysicalExpr>> {
+        let mut normalizer = Normalizer::new(self.spellings);
+        normalizer.run(&mut sql)?;
+        if normalizer.has_query {
+            refuse!(
+                Unsupported,
+                "a subquery is not allowed in DEFAULT, CHECK or ON CONFLICT"
+            );
+        }
+        let context = self.context(normalizer.names);
+        let logical =
+            SqlToRel::new(&context).sql_to_expr(sql, schema, &mut PlannerContext::new())?;
+        Ok(self
+            .state
+            .create_physical_expr(self.simplify(logical, schema)?, schema)?)
+    }
+
+    /// The Arrow type for a type in SQL.
+    pub fn data_type(self, sql: &ast::DataType) -> Result<DataType> {
+        let column = ColumnDef {
+            name: Ident::new("column"),
+            data_type: sql.clone(),
+            options: Vec::new(),
+        };
+        let context = self.context(Names::default());
+        let schema = SqlToRel::new(&context).build_schema(vec![column])?;
+        Ok(schema.field(0).data_type().clone())
+    }
+
+    /// The value of a placeholder such as `$1`.
+    pub fn parameter(self, placeholder: &str) -> Result<&'a ScalarValue> {
+        let number = placeholder
+            .strip_prefix('$')
+            .and_then(|n| n.parse::<usize>().ok());
+        match number.and_then(|number| self.parameters.get(number.checked_sub(1)?)) {
+            Some(value) => Ok(value),
+            None => refuse!(
+                Invalid,
+                "no value was given for {placeholder}; parameters are $1, $2 and so on"
+            ),
+        }
+    }
+
+    /// Binds parameters, coerces types and folds constants, `now()` among them.
+    fn simplify(self, expression: Expr, schema: &DFSchema) -> Result<Expr> {
+        let bound = expression.transform_up(|part| match &part {
+            Expr::Placeholder(placeholder) => {
+                let value = self.parameter(&placeholder.id)?.clone();
+                Ok(Transformed::yes(Expr::Literal(value, None)))
+            }
+            _ => Ok(Transformed::no(part)),
+        })?;
+        let context = SimplifyContext::builder()
+            .with_schema(Arc::new(schema.clone()))
+            .with_config_options(self.state.config_options().clone())
+            .with_query_execution_start_time(self.now());
+        let analyzed = optimizer::analyze_expression(bound.data, schema)?;
+        Ok(ExprSimplifier::new(context.build()).simplify(analyzed)?)
+    }
+
+    /// As in PostgreSQL, `now()` is when the transaction began.
+    fn now(self) -> Option<DateTime<chrono::Utc>> {
+        DateTime::from_timestamp_micros(self.transaction.now())
+    }
+
+    fn context(self, names: Names) -> Context<'a> {
+        Context {
+            planner: self,
+            opened: HashMap::new(),
+            supplied: None,
+            names: Mutex::new(names),
+            depends_on: Mutex::default(),
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The choices made when a database is opened.
+
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::sync::Arc;
+
+use datafusion::execution::cache::cache_manager::CacheManagerConfig;
+use datafusion::execution::memory_pool::{FairSpillPool, TrackConsumersPool};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::prelude::SessionConfig;
+use object_store::ObjectStore;
+use object_store::prefix::PrefixStore;
+use sysinfo::System;
+use terrane_store::{LocalDisk, Location, Options, Sizes, Store};
+
+use super::Database;
+use crate::error::refuse;
+use crate::{Clock, Result, SystemClock, files, optimizer};
+
+/// Opens a [`Database`] with other than the default settings. None of them is saved.
+#[derive(Clone, Debug)]
+pub struct DatabaseBuilder {
+    threads: Option<NonZeroUsize>,
+    memory_limit: Option<u64>,
+    cache_size: Option<u64>,
+    clock: Arc<dyn Clock>,
+    objects: Option<Arc<dyn ObjectStore>>,
+    sizes: Sizes,
+    background: bool,
+}
+
+impl Default for DatabaseBuilder {
+    fn default() -> Self {
+        Self {
+            threads: None,
+            memory_limit: None,
+            cache_size: None,
+            clock: Arc::new(SystemClock),
+            objects: None,
+            sizes: Sizes::default(),
+            background: true,
+        }
+    }
+}
+
+impl DatabaseBuilder {
+    /// How many parts a query is divided into, to run at once on the application's tokio runtime.
+    /// The default is the number of cores.
+    pub fn threads(mut self, threads: NonZeroUsize) -> Self {
+        self.threads = Some(threads);
+        self
+    }
+
+    /// The bytes for queries and the cache together. The default is four fifths of the memory.
+    pub fn memory_limit(mut self, bytes: u64) -> Self {
+        self.memory_limit = Some(bytes);
+        self
+    }
+
+    /// The bytes of decoded columns to keep. The default is a quarter of the memory limit.
+    pub fn cache_size(mut self, bytes: u64) -> Self {
+        self.cache_size = Some(bytes);
+        self
+    }
+
+    /// The time for `now()` and for tables on the wall clock.
+    pub fn clock(mut self, clock: Arc<dyn Clock>) -> Self {
+        self.clock = clock;
+        self
+    }
+
+    /// Keeps the database in `objects`, under the prefix given to [`Self::open`]. The object store
+    /// must support create-only puts, and a put that has returned must be durable.
+    pub fn object_store(mut self, objects: Arc<dyn ObjectStore>) -> Self {
+        self.objects = Some(objects);
+        self
+    }
+
+    /// Where rows are cut into row groups and segments. Small sizes let a test reach compaction.
+    pub fn sizes(mut self, sizes: Sizes) -> Self {
+        self.sizes = sizes;
+        self
+    }
+
+    /// Whether threads compact and rearrange tables unasked, which is the default. Without them that
+    /// happens only on `OPTIMIZE` and [`Database::maintain`].
+    pub fn background(mut self, background: bool) -> Self {
+        self.background = background;
+        self
+    }
+
+    /// Opens a folder, which is made on first use, `s3://bucket/prefix`, or `:memory:`.
+    pub async fn open(self, location: impl AsRef<Path>) -> Result<Database> {
+        if self.sizes.row_group_rows == 0 || self.sizes.segment_rows < self.sizes.row_group_rows {
+            refuse!(
+                BadOption,
+                "a row group needs a row, and a segment a row group"
+            );
+        }
+        let memory = self
+            .memory_limit
+            .unwrap_or_else(|| machine_memory() / 5 * 4);
+        let cache_bytes = self.cache_size.unwrap_or(memory / 4);
+        if cache_bytes >= memory {
+            refuse!(BadOption, "the memory limit must be larger than the cache");
+        }
+        let state = self.session_state(memory - cache_bytes)?;
+        let location = self.locate(location.as_ref())?;
+        let options = Options {
+            clock: self.clock.clone(),
+            cache_bytes,
+            index_bytes: memory / 4,
+            background: self.background,
+            sizes: self.sizes,
+        };
+        let store = Store::open(location, options).await?;
+        Database::start(store, state, self.clock, memory, self.background).await
+    }
+
+    fn locate(&self, path: &Path) -> Result<Location> {
+        let text = path.to_string_lossy();
+        let under = |objects, prefix: &str| Location::Objects {
+            objects: Arc::new(PrefixStore::new(objects, prefix)),
+            url: text.to_string(),
+        };
+        Ok(match &self.objects {
+            Some(objects) => under(objects.clone(), &text),
+            None if text == ":memory:" => Location::Memory,
+            None if text.contains("://") => {
+                let url = files::parse_url(&text)?;
+                under(files::bucket(&url)?, url.path())
+            }
+            None if text.is_empty() => refuse!(BadOption, "the database's name is empty"),
+            None if path.is_file() => refuse!(
+                BadOption,
+                "{text} is a file, and a database is a folder; to query the file, run SELECT * FROM '{text}'"
+            ),
+            None => Location::Folder(Arc::new(LocalDisk::new(path))),
+        })
+    }
+
+    fn session_state(&self, query_bytes: u64) -> Result<SessionState> {
+        let mut config = SessionConfig::new();
+        let options = config.options_mut();
+        options.sql_parser.parse_float_as_decimal = true;
+        options.explain.physical_plan_only = true;
+        if let Some(threads) = self.threads {
+            options.execution.target_partitions = threads.get();
+        }
+        // A sort sets this much aside for each thread, which would be all of a small limit.
+        let reserve = &mut options.execution.sort_spill_reservation_bytes;
+        *reserve = (*reserve).min(query_bytes as usize / 16 / options.execution.target_partitions);
+
+        let pool = FairSpillPool::new(query_bytes as usize);
+        let pool = TrackConsumersPool::new(pool, NonZeroUsize::MIN);
+        // A remembered listing would hide the files that were added to a folder since.
+        let caches = CacheManagerConfig::default()
+            .with_list_files_cache_limit(0)
+            .with_file_statistics_cache_limit(0);
+        let runtime = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(pool))
+            .with_cache_manager(caches);
+        let builder = SessionStateBuilder::new().with_config(config);
+        Ok(optimizer::build_state(
+            builder.with_runtime_env(runtime.build_arc()?),
+        )?)
+    }
+}
+
+/// The machine's memory, or the container's if that is less.
+fn machine_memory() -> u64 {
+    let mut system = System::new();
+    system.refresh_memory();
+    let container = system.cgroup_limits().map(|limits| limits.total_memory);
+    container.unwrap_or(u64::MAX).min(system.total_memory())
+}

@@ -1,0 +1,133 @@
+//! An open database, and the work that it does unasked.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use datafusion::execution::SessionState;
+use terrane_store::{Background, Store};
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+
+use super::{DatabaseBuilder, Session};
+use crate::history::History;
+use crate::layout::{Workload, advisor};
+use crate::table::find_table;
+use crate::{Clock, Error, Result};
+
+const REVIEW_PAUSE: Duration = Duration::from_millis(100);
+const SAVE_PAUSE: Duration = Duration::from_secs(2);
+/// How long closing goes on with housekeeping that is due. The rest waits for the next opening.
+const CLOSING_TIME: Duration = Duration::from_secs(3);
+
+/// An open database. Clones share it, and it stays open until they and their sessions are dropped.
+#[derive(Clone)]
+pub struct Database(pub(super) Arc<Engine>);
+
+pub(super) struct Engine {
+    /// First, so that it stops before the store closes.
+    _advisor: Option<Background>,
+    pub store: Store,
+    pub history: Arc<History>,
+    pub state: Arc<SessionState>,
+    pub clock: Arc<dyn Clock>,
+    /// How much of its input an UPDATE or upsert holds in memory at once.
+    pub chunk_bytes: usize,
+}
+
+impl std::fmt::Debug for Database {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Database").field(&self.0.store).finish()
+    }
+}
+
+impl Database {
+    /// Opens a folder, which is made on first use, `s3://bucket/prefix`, or `:memory:`.
+    pub async fn open(location: impl AsRef<Path>) -> Result<Self> {
+        Self::builder().open(location).await
+    }
+
+    /// For opening a database with other than the default settings.
+    pub fn builder() -> DatabaseBuilder {
+        DatabaseBuilder::default()
+    }
+
+    pub(super) async fn start(
+        store: Store,
+        state: SessionState,
+        clock: Arc<dyn Clock>,
+        memory_limit: u64,
+        background: bool,
+    ) -> Result<Self> {
+        let history = Arc::new(History::load(&store).await);
+        let advisor = background.then(|| {
+            let (store, history) = (store.clone(), history.clone());
+            Background::spawn("terrane-layout", |stop| advise(store, history, stop))
+        });
+        Ok(Self(Arc::new(Engine {
+            _advisor: advisor.transpose()?,
+            store,
+            history,
+            state: Arc::new(state),
+            clock,
+            chunk_bytes: (memory_limit / 16).min(512 << 20) as usize,
+        })))
+    }
+
+    /// A session, with its own transaction and settings. Sessions are cheap: give each task one.
+    pub fn session(&self) -> Session {
+        Session::new(self.clone())
+    }
+
+    /// What a table's recent statements did to it, as the [`layout`](crate::layout) algorithms take it.
+    pub fn workload(&self, table: &str) -> Result<Workload> {
+        let snapshot = self.0.store.snapshot();
+        let table = find_table(&snapshot, table).ok_or_else(|| Error::no_table(table))?;
+        Ok(advisor::Advice::new(table, &self.0.history).workload)
+    }
+
+    /// Does now whatever the background threads would do next: layouts that pay, flushes, compaction.
+    pub async fn maintain(&self) -> Result<()> {
+        advisor::review(&self.0.store, &self.0.history, true).await?;
+        Ok(self.0.store.maintain().await?)
+    }
+
+    /// Gives housekeeping a few seconds, saves the query log, and leaves the database quick to open.
+    /// Merely dropping a database loses nothing that was committed.
+    pub async fn close(self) -> Result<()> {
+        let maintained = timeout(CLOSING_TIME, self.maintain()).await;
+        self.0.history.save(&self.0.store).await?;
+        self.0.store.tidy().await?;
+        maintained.unwrap_or(Ok(()))
+    }
+}
+
+/// The layout thread's work: review the tables' layouts, and save the query log.
+async fn advise(store: Store, history: Arc<History>, stop: oneshot::Receiver<()>) {
+    let report = |outcome: Result<()>| {
+        outcome.unwrap_or_else(|error| tracing::warn!("housekeeping failed: {error}"));
+    };
+    let work = async {
+        let (mut saved, mut pause) = (Instant::now(), REVIEW_PAUSE);
+        loop {
+            sleep(pause).await;
+            let (started, save) = (Instant::now(), saved.elapsed() >= SAVE_PAUSE);
+            report(advisor::review(&store, &history, save).await);
+            // However wide the tables, choosing layouts takes a twentieth of one core at most.
+            pause = REVIEW_PAUSE.max(started.elapsed() * 20);
+            if save {
+                report(history.save(&store).await);
+                saved = Instant::now();
+            }
+        }
+    };
+    tokio::select! {
+        _ = stop => {}
+        () = work => {}
+    }
+    report(
+        timeout(CLOSING_TIME, history.save(&store))
+            .await
+            .unwrap_or(Ok(())),
+    );
+}

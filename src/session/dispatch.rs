@@ -1,0 +1,189 @@
+//! Sends each kind of statement to the code that runs it, within one transaction.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::execution::SessionState;
+use sqlparser::ast::{self, DescribeAlias, Query, SetExpr, With};
+use terrane_sql::{CopyDirection, Statement};
+use terrane_store::{OnConflict, Staged, Transaction};
+
+use super::database::Engine;
+use super::{Request, Rows};
+use crate::Result;
+use crate::error::refuse;
+use crate::history::Trace;
+use crate::plan::Planner;
+
+#[derive(Clone, Copy)]
+pub(super) enum Work<'a> {
+    Statement(&'a Statement),
+    Upsert(&'a str, &'a RecordBatch),
+    Append(&'a str, &'a [RecordBatch]),
+}
+
+impl Work<'_> {
+    /// Whether it may change the database.
+    pub fn writes(self) -> bool {
+        use ast::Statement::*;
+        match self {
+            Self::Statement(Statement::Standard(statement)) => !matches!(
+                without_with(statement).0,
+                Query(_)
+                    | Explain { .. }
+                    | ExplainTable { .. }
+                    | ShowTables { .. }
+                    | ShowViews { .. }
+                    | ShowColumns { .. }
+                    | ShowCreate { .. }
+                    | ShowFunctions { .. }
+                    | ShowVariable { .. }
+            ),
+            Self::Statement(Statement::Copy(copy)) => {
+                matches!(copy.direction, CopyDirection::From(..))
+            }
+            Self::Statement(Statement::Optimize { explain, .. }) => !explain,
+            _ => true,
+        }
+    }
+}
+
+/// Parts `WITH … INSERT`, `UPDATE` or `DELETE`, which parse as a query, into the write and its WITH.
+pub(super) fn without_with(statement: &ast::Statement) -> (&ast::Statement, Option<&With>) {
+    if let ast::Statement::Query(query) = statement
+        && let SetExpr::Insert(write) | SetExpr::Update(write) | SetExpr::Delete(write) =
+            &*query.body
+    {
+        return (write, query.with.as_ref());
+    }
+    (statement, None)
+}
+
+/// One run of one statement.
+pub(super) struct Execution<'a> {
+    pub engine: &'a Engine,
+    pub state: &'a SessionState,
+    pub transaction: Transaction,
+    /// Whether the statement is the whole of its transaction.
+    pub alone: bool,
+    pub request: Request<'a>,
+    pub trace: &'a Arc<Trace>,
+    /// Rows that a lone statement leaves for the commit to insert, so that it cannot conflict.
+    pub deferred: Option<(Staged, OnConflict)>,
+}
+
+impl<'a> Execution<'a> {
+    pub fn new(
+        engine: &'a Engine,
+        state: &'a SessionState,
+        mut transaction: Transaction,
+        alone: bool,
+        request: Request<'a>,
+        trace: &'a Arc<Trace>,
+    ) -> Self {
+        transaction.count_io_in(trace.io.clone());
+        Self {
+            engine,
+            state,
+            transaction,
+            alone,
+            request,
+            trace,
+            deferred: None,
+        }
+    }
+
+    pub fn planner(&self) -> Planner<'_> {
+        Planner {
+            state: self.state,
+            transaction: &self.transaction,
+            trace: self.trace,
+            spellings: self.request.spellings,
+            parameters: self.request.parameters,
+            stack_bytes: self.request.stack_bytes,
+        }
+    }
+
+    pub async fn run_and_commit(mut self) -> Result<Rows> {
+        let rows = self.run().await?;
+        match self.deferred {
+            Some((staged, on_conflict)) => {
+                let stored = self.transaction.insert_and_commit(staged, on_conflict);
+                Ok(rows.affecting(stored.await?))
+            }
+            None => {
+                self.transaction.commit().await?;
+                Ok(rows)
+            }
+        }
+    }
+
+    pub async fn run(&mut self) -> Result<Rows> {
+        let statement = match self.request.work {
+            Work::Upsert(table, batch) => {
+                let batches = std::slice::from_ref(batch);
+                return self
+                    .write_batches(table, batches, OnConflict::Replace)
+                    .await;
+            }
+            Work::Append(table, batches) => {
+                return self.write_batches(table, batches, OnConflict::Fail).await;
+            }
+            Work::Statement(statement) => statement,
+        };
+        match statement {
+            Statement::Standard(statement) => self.run_standard(statement).await,
+            Statement::Copy(copy) => self.copy(copy).await,
+            Statement::SetOptions(table, settings) => self.set_options(table, settings),
+            Statement::Optimize {
+                table,
+                explain: true,
+            } => self.explain_optimize(table.as_ref()),
+            Statement::Optimize { table, .. } => self.optimize(table.as_ref()).await,
+            Statement::Empty => Ok(Rows::none()),
+        }
+    }
+
+    async fn run_standard(&mut self, statement: &ast::Statement) -> Result<Rows> {
+        use ast::Statement::*;
+        let (statement, with) = without_with(statement);
+        match statement {
+            Query(query) => self.query(query).await,
+            Insert(insert) => self.insert(insert, with).await,
+            Update(update) => self.update(update, with).await,
+            Delete(delete) => self.delete(delete, with).await,
+            Truncate(truncate) => self.truncate(truncate),
+            CreateTable(create) => self.create_table(create).await,
+            CreateView(create) => self.create_view(create).await,
+            Drop {
+                object_type,
+                if_exists,
+                names,
+                cascade,
+                ..
+            } => self.drop_objects(*object_type, names, *if_exists, *cascade),
+            Explain {
+                describe_alias: DescribeAlias::Explain,
+                ..
+            } => self.explain(statement).await,
+            Explain { statement, .. } => self.describe_query(statement).await,
+            ExplainTable { table_name, .. } => self.describe(table_name).await,
+            ShowColumns { show_options, .. } => self.show_columns(show_options).await,
+            ShowTables { show_options, .. } => self.show_tables(show_options, false),
+            ShowViews { show_options, .. } => self.show_tables(show_options, true),
+            ShowCreate { obj_name, .. } => self.show_create(obj_name),
+            ShowFunctions { filter: None } => Ok(self.show_functions()),
+            ShowVariable { variable } => super::settings::show(self.state, variable),
+            other => {
+                let text = other.to_string();
+                let opening = &text[..text.floor_char_boundary(60)];
+                refuse!(Unsupported, "this statement is not supported: {opening}")
+            }
+        }
+    }
+
+    async fn query(&self, query: &Query) -> Result<Rows> {
+        let planned = self.planner().query(query.clone()).await?;
+        Ok(Rows::streaming(self.planner().execute(planned).await?))
+    }
+}

@@ -1,0 +1,183 @@
+//! Finding tables by name, views, DROP and TRUNCATE.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema};
+use sqlparser::ast::{CreateTableOptions, CreateView, ObjectName, ObjectType, Query, Truncate};
+use terrane_store::{Snapshot, Table, View};
+
+use super::Rows;
+use super::dispatch::Execution;
+use crate::error::refuse;
+use crate::files::unique_names;
+use crate::plan::plain_name;
+use crate::table::{find_table, find_view, stored_name};
+use crate::{Error, Result};
+
+impl Execution<'_> {
+    pub(super) fn table(&self, name: &ObjectName) -> Result<Arc<Table>> {
+        self.table_called(&self.request.spellings.of(plain_name(name)?))
+    }
+
+    pub(super) fn table_called(&self, name: &str) -> Result<Arc<Table>> {
+        let snapshot = self.transaction.snapshot();
+        if find_view(snapshot, name).is_some() {
+            refuse!(Invalid, "\"{name}\" is a view, not a table");
+        }
+        find_table(snapshot, name)
+            .cloned()
+            .ok_or_else(|| Error::no_table(name))
+    }
+
+    /// The columns of a query, and the tables and views that it names. Nothing is run.
+    pub(super) async fn columns_of(&self, query: Query) -> Result<(Vec<Field>, Vec<String>)> {
+        let planned = self.planner().query(query).await?;
+        let (analyzer, options) = (self.state.analyzer(), self.state.config_options());
+        let plan = analyzer.execute_and_check(planned.plan, options, |_, _| {})?;
+        let fields = (planned.names.into_iter().zip(plan.schema().fields()))
+            .map(|(name, field)| Field::new(name, field.data_type().clone(), true));
+        Ok((fields.collect(), Vec::from_iter(planned.depends_on)))
+    }
+
+    pub(super) async fn create_view(&mut self, create: &CreateView) -> Result<Rows> {
+        if create.materialized || create.temporary || create.options != CreateTableOptions::None {
+            refuse!(
+                Unsupported,
+                "a view cannot be materialized or temporary, and takes no options"
+            );
+        } else if !self.request.parameters.is_empty() {
+            refuse!(Invalid, "a view cannot have parameters");
+        }
+        let (spellings, snapshot) = (self.request.spellings, self.transaction.snapshot().clone());
+        let name = spellings.of(plain_name(&create.name)?);
+        let existing = stored_name(&snapshot, &name);
+        if existing.is_some() && create.if_not_exists {
+            return Ok(Rows::none());
+        } else if existing.is_some() && !create.or_replace {
+            refuse!(AlreadyExists, "\"{name}\" already exists");
+        }
+
+        let (fields, depends_on) = self.columns_of(*create.query.clone()).await?;
+        let given: Vec<_> = create
+            .columns
+            .iter()
+            .map(|c| spellings.of(&c.name))
+            .collect();
+        if given.len() > fields.len() {
+            refuse!(
+                Invalid,
+                "the view names {} columns, and its query gives {}",
+                given.len(),
+                fields.len()
+            );
+        }
+        let own = fields.iter().skip(given.len()).map(Field::name);
+        let names = unique_names(given.iter().chain(own).map(String::as_str));
+        let fields = fields
+            .into_iter()
+            .zip(names)
+            .map(|(field, name)| field.with_name(name));
+        let view = View {
+            sql: terrane_sql::to_sql(&*create.query),
+            schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
+            depends_on,
+        };
+        if let Some(existing) = existing {
+            let mut above = dependents(&snapshot, existing)
+                .into_iter()
+                .chain([existing]);
+            if above.any(|name| view.depends_on.iter().any(|used| used == name)) {
+                refuse!(Invalid, "view \"{name}\" would be defined by itself");
+            }
+            self.remove(ObjectType::View, existing)?;
+        }
+        self.transaction.set_view(&name, Some(view))?;
+        Ok(Rows::none())
+    }
+
+    pub(super) fn drop_objects(
+        &mut self,
+        kind: ObjectType,
+        names: &[ObjectName],
+        if_exists: bool,
+        cascade: bool,
+    ) -> Result<Rows> {
+        if !matches!(kind, ObjectType::Table | ObjectType::View) {
+            refuse!(Unsupported, "DROP {kind} is not supported");
+        }
+        let before = self.transaction.snapshot().clone();
+        let mut dropped = Vec::new();
+        for name in names {
+            let name = self.request.spellings.of(plain_name(name)?);
+            match stored_name(&before, &name) {
+                Some(name) if dropped.contains(&name) => continue,
+                Some(name) => dropped.push(name),
+                None if if_exists => continue,
+                None => return Err(Error::no_table(name)),
+            }
+            self.remove(kind, &name)?;
+        }
+        for name in dropped {
+            for view in dependents(&before, name) {
+                match self.transaction.snapshot().view(view) {
+                    Some(_) if cascade => self.transaction.set_view(view, None)?,
+                    Some(_) => refuse!(
+                        HasDependents,
+                        "view \"{view}\" depends on \"{name}\"; drop it first, or add CASCADE"
+                    ),
+                    None => {}
+                }
+            }
+        }
+        Ok(Rows::none())
+    }
+
+    /// Removes a table or view that exists, whatever depends on it.
+    pub(super) fn remove(&mut self, kind: ObjectType, name: &str) -> Result<()> {
+        if kind == ObjectType::Table {
+            return Ok(self.transaction.drop_table(self.table_called(name)?.id())?);
+        }
+        let snapshot = self.transaction.snapshot().clone();
+        match stored_name(&snapshot, name).filter(|name| snapshot.view(name).is_some()) {
+            Some(name) => Ok(self.transaction.set_view(name, None)?),
+            None => refuse!(Invalid, "\"{name}\" is a table, not a view"),
+        }
+    }
+
+    pub(super) fn truncate(&mut self, truncate: &Truncate) -> Result<Rows> {
+        if truncate.partitions.is_some() {
+            refuse!(
+                Unsupported,
+                "TRUNCATE takes whole tables; use DELETE for some rows"
+            );
+        }
+        for target in &truncate.table_names {
+            match self.table(&target.name) {
+                Err(error)
+                    if truncate.if_exists && error.kind() == crate::ErrorKind::UndefinedTable => {}
+                table => self.transaction.truncate(table?.id())?,
+            }
+        }
+        Ok(Rows::none())
+    }
+}
+
+/// The views built on `name`, directly or through other views.
+fn dependents<'a>(snapshot: &'a Snapshot, name: &'a str) -> Vec<&'a str> {
+    let mut found = vec![name];
+    let mut next = 0;
+    while let Some(base) = found.get(next).map(|base| base.to_lowercase()) {
+        for (name, view) in snapshot.views() {
+            if view
+                .depends_on
+                .iter()
+                .any(|used| used.to_lowercase() == base)
+                && !found.contains(&name)
+            {
+                found.push(name);
+            }
+        }
+        next += 1;
+    }
+    found.split_off(1)
+}

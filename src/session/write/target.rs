@@ -1,0 +1,311 @@
+//! The table that a statement writes to, with its rules: types, NOT NULL, defaults and checks.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::{DFSchema, TableReference};
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::utils::collect_columns;
+use futures::TryStreamExt;
+use itertools::Itertools;
+use sqlparser::ast::{Assignment, AssignmentTarget, Expr, ObjectName, Value};
+use terrane_store::{Column, Definition, RowAddress, Staged, TableId, TableReader};
+
+use super::select::is_default;
+use crate::error::refuse;
+use crate::plan::Planner;
+use crate::table::{find_column, folded};
+use crate::{Result, types};
+
+/// Columns are given by their places in the table throughout.
+pub(in crate::session) struct Target {
+    /// The table from before the statement.
+    pub reader: TableReader,
+    checks: Vec<Arc<dyn PhysicalExpr>>,
+}
+
+impl Target {
+    pub fn new(planner: Planner<'_>, table: TableId) -> Result<Self> {
+        let mut target = Self {
+            reader: planner.transaction.reader(table),
+            checks: Vec::new(),
+        };
+        let definition = target.definition().clone();
+        for check in &definition.checks {
+            let schema = target.planning_schema(&definition.name)?;
+            let condition = terrane_sql::parse_expression(&check.condition)?;
+            let condition = planner.expression(condition, &schema)?;
+            if condition.data_type(schema.as_arrow())? != DataType::Boolean {
+                refuse!(Invalid, "CHECK ({}) is not a condition", check.condition);
+            }
+            target.checks.push(condition);
+        }
+        Ok(target)
+    }
+
+    pub fn id(&self) -> TableId {
+        self.reader.table().id()
+    }
+
+    pub fn definition(&self) -> &Arc<Definition> {
+        self.reader.table().definition()
+    }
+
+    /// The columns as expressions name them.
+    pub fn planning_schema(&self, alias: &str) -> Result<DFSchema> {
+        let (alias, schema) = (alias.to_lowercase(), folded(self.definition().schema()));
+        Ok(DFSchema::try_from_qualified_schema(
+            TableReference::bare(alias),
+            &schema,
+        )?)
+    }
+
+    pub fn all_columns(&self) -> Vec<usize> {
+        (0..self.definition().columns.len()).collect()
+    }
+
+    /// The named columns, none of which may repeat.
+    pub fn places<S: AsRef<str>>(&self, names: impl IntoIterator<Item = S>) -> Result<Vec<usize>> {
+        let definition = self.definition();
+        let places = names
+            .into_iter()
+            .map(|name| find_column(definition, name.as_ref()));
+        let places: Vec<_> = places.try_collect()?;
+        if let Some(&repeated) = places.iter().duplicates().next() {
+            refuse!(
+                Invalid,
+                "column \"{}\" is given twice",
+                definition.columns[repeated].name
+            );
+        }
+        Ok(places)
+    }
+
+    /// The columns of a column list; all of them if it is empty.
+    pub fn listed(&self, names: &[String]) -> Result<Vec<usize>> {
+        if names.is_empty() {
+            Ok(self.all_columns())
+        } else {
+            self.places(names)
+        }
+    }
+
+    /// The columns and values of a SET list.
+    pub fn assignments(&self, assignments: &[Assignment]) -> Result<(Vec<usize>, Vec<Expr>)> {
+        let (mut names, mut values) = (Vec::new(), Vec::new());
+        for Assignment { target, value } in assignments {
+            let (targets, given) = match (target, value) {
+                (AssignmentTarget::ColumnName(name), value) => (vec![name], vec![value]),
+                (AssignmentTarget::Tuple(names), Expr::Tuple(row)) if names.len() == row.len() => {
+                    (names.iter().collect(), row.iter().collect())
+                }
+                _ => refuse!(Unsupported, "SET {target} needs a list of as many values"),
+            };
+            for name in targets {
+                names.push(column_name(name)?);
+            }
+            values.extend(given.into_iter().cloned());
+        }
+        let places = self.places(names)?;
+        self.expand_defaults(&places, &mut values)?;
+        Ok((places, values))
+    }
+
+    /// Replaces the word DEFAULT with its column's default.
+    pub fn expand_defaults(&self, places: &[usize], values: &mut [Expr]) -> Result<()> {
+        for (&place, value) in places.iter().zip(values).filter(|(_, v)| is_default(v)) {
+            *value = default_of(&self.definition().columns[place])?;
+        }
+        Ok(())
+    }
+
+    pub fn assign(&self, place: usize, values: &ArrayRef) -> Result<ArrayRef> {
+        let definition = self.definition();
+        types::assign(values, &definition.columns[place], &definition.name)
+    }
+
+    /// Tries each default once, so that a bad one is refused with the table and not with its first row.
+    pub fn check_defaults(&self, planner: Planner<'_>) -> Result<()> {
+        for (place, default) in self.defaults(planner, &[])? {
+            let value = evaluate(&default, &rows_of(Vec::new(), 1)?)?;
+            if value.logical_null_count() == 0 {
+                self.assign(place, &value)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn defaults(
+        &self,
+        planner: Planner<'_>,
+        given: &[usize],
+    ) -> Result<Vec<(usize, Arc<dyn PhysicalExpr>)>> {
+        let columns = self.definition().columns.iter().enumerate();
+        columns
+            .filter(|(place, column)| column.default.is_some() && !given.contains(place))
+            .map(|(place, c)| {
+                Ok((
+                    place,
+                    planner.expression(default_of(c)?, &DFSchema::empty())?,
+                ))
+            })
+            .collect()
+    }
+
+    /// Prepares for input whose columns are those at `places`.
+    pub fn feed(&self, planner: Planner<'_>, places: Vec<usize>) -> Result<Feed<'_>> {
+        Ok(Feed {
+            defaults: self.defaults(planner, &places)?,
+            target: self,
+            places,
+        })
+    }
+
+    /// The columns that the checks read, if they read any of `changed`.
+    pub fn checked_columns(&self, changed: &[usize]) -> Option<Vec<usize>> {
+        let columns = columns_in(&self.checks);
+        changed
+            .iter()
+            .any(|place| columns.contains(place))
+            .then_some(columns)
+    }
+
+    /// Refuses the first row that makes a check false. NULL passes, as SQL says.
+    pub fn check(&self, rows: &RecordBatch) -> Result<()> {
+        let definition = self.definition();
+        for (condition, check) in self.checks.iter().zip(&definition.checks) {
+            let passes = evaluate(condition, rows)?;
+            let Some(row) = passes.as_boolean().iter().position(|p| p == Some(false)) else {
+                continue;
+            };
+            let mut values = Vec::new();
+            for place in columns_in(std::slice::from_ref(condition)) {
+                let value = types::formatter(rows.column(place))?
+                    .value(row)
+                    .try_to_string()?;
+                values.push(format!("{} = {value}", definition.columns[place].name));
+            }
+            let (table, values) = (&definition.name, values.join(", "));
+            refuse!(
+                Check,
+                "a row of table \"{table}\" with {values} breaks the check \"{}\": {}",
+                check.name,
+                check.condition
+            );
+        }
+        Ok(())
+    }
+
+    /// Stored rows with every column in its place. Only those that are `needed` are read, and the others
+    /// are NULL, unless `changed` has values for them.
+    pub async fn fetch(
+        &self,
+        addresses: &[RowAddress],
+        needed: &[usize],
+        changed: &[(usize, ArrayRef)],
+    ) -> Result<Vec<ArrayRef>> {
+        let columns = &self.definition().columns;
+        let unchanged = |place: &usize| changed.iter().all(|(other, _)| other != place);
+        let read = needed.iter().copied().filter(unchanged).collect_vec();
+        let ids = read.iter().map(|&place| columns[place].id).collect_vec();
+        let stored = self.reader.take(addresses, &ids).await?;
+
+        let mut arrays = vec![new_null_array(&DataType::Null, addresses.len()); columns.len()];
+        for (place, values) in read.into_iter().zip(stored).chain(changed.iter().cloned()) {
+            arrays[place] = values;
+        }
+        Ok(arrays)
+    }
+}
+
+/// Turns input with some of a table's columns into whole rows that keep its rules.
+pub(in crate::session) struct Feed<'a> {
+    target: &'a Target,
+    places: Vec<usize>,
+    defaults: Vec<(usize, Arc<dyn PhysicalExpr>)>,
+}
+
+impl Feed<'_> {
+    pub fn fit(&self, input: &RecordBatch) -> Result<RecordBatch> {
+        self.expect_columns(input.num_columns())?;
+        let definition = self.target.definition();
+        let mut given = vec![None; definition.columns.len()];
+        for (&place, values) in self.places.iter().zip(input.columns()) {
+            given[place] = Some(values.clone());
+        }
+        for (place, default) in &self.defaults {
+            given[*place] = Some(evaluate(default, input)?);
+        }
+        let columns = given.into_iter().enumerate().map(|(place, values)| {
+            let nulls = || new_null_array(&definition.columns[place].data_type, input.num_rows());
+            self.target.assign(place, &values.unwrap_or_else(nulls))
+        });
+        let rows = RecordBatch::try_new(definition.schema().clone(), columns.try_collect()?)?;
+        self.target.check(&rows)?;
+        Ok(rows)
+    }
+
+    pub fn expect_columns(&self, count: usize) -> Result<()> {
+        let (table, expected) = (&self.target.definition().name, self.places.len());
+        if count != expected {
+            refuse!(
+                Invalid,
+                "the rows have {count} values, for {expected} columns of table \"{table}\""
+            );
+        }
+        Ok(())
+    }
+
+    /// Fits all the input. Rows loaded in `bulk` go to data files unless they are very few.
+    pub async fn stage(&self, mut input: SendableRecordBatchStream, bulk: bool) -> Result<Staged> {
+        self.expect_columns(input.schema().fields().len())?;
+        let loader = self.target.reader.loader();
+        let mut loader = if bulk { loader.in_bulk() } else { loader };
+        while let Some(batch) = input.try_next().await? {
+            loader.push(self.fit(&batch)?).await?;
+        }
+        Ok(loader.finish().await?)
+    }
+}
+
+fn default_of(column: &Column) -> Result<Expr> {
+    match &column.default {
+        Some(sql) => Ok(terrane_sql::parse_expression(sql)?),
+        None => Ok(Expr::value(Value::Null)),
+    }
+}
+
+pub(super) fn column_name(name: &ObjectName) -> Result<String> {
+    match &name.0[..] {
+        [part] if part.as_ident().is_some() => Ok(part.as_ident().expect("checked").value.clone()),
+        _ => refuse!(Invalid, "name the column alone, not as {name}"),
+    }
+}
+
+pub(super) fn evaluate(expression: &Arc<dyn PhysicalExpr>, rows: &RecordBatch) -> Result<ArrayRef> {
+    Ok(expression.evaluate(rows)?.into_array(rows.num_rows())?)
+}
+
+/// The places of the columns that any of the expressions reads.
+pub(super) fn columns_in(expressions: &[Arc<dyn PhysicalExpr>]) -> Vec<usize> {
+    let columns = expressions.iter().flat_map(collect_columns);
+    columns
+        .map(|column| column.index())
+        .sorted()
+        .dedup()
+        .collect()
+}
+
+/// A batch whose columns are known by their places alone.
+pub(super) fn rows_of(columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let fields = columns
+        .iter()
+        .map(|c| Field::new("", c.data_type().clone(), true));
+    let schema = Arc::new(Schema::new(fields.collect_vec()));
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(
+        schema, columns, &options,
+    )?)
+}

@@ -1,0 +1,116 @@
+//! The tables that describe the database: `system.*` and `information_schema.*`. They only read.
+
+mod information_schema;
+
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, Float64Array, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray,
+};
+use terrane_store::Snapshot;
+
+use crate::history::{Finished, History};
+
+pub(crate) const CATALOG: &str = "terrane";
+pub(crate) const SCHEMA: &str = "public";
+
+/// The rows of `schema.name`, if that is one of these tables.
+pub(crate) fn table(
+    schema: &str,
+    name: &str,
+    snapshot: &Snapshot,
+    history: &History,
+) -> Option<RecordBatch> {
+    match (schema, name) {
+        ("system", "layout") => Some(layout(snapshot)),
+        ("system", "queries") => Some(queries(history)),
+        ("information_schema", _) => information_schema::table(name, snapshot),
+        _ => None,
+    }
+}
+
+/// Makes a small table a column at a time, from a list of anything.
+pub(crate) struct Listing<'a, T> {
+    rows: &'a [T],
+    columns: Vec<(&'static str, ArrayRef, bool)>,
+}
+
+impl<'a, T> Listing<'a, T> {
+    pub fn of(rows: &'a [T]) -> Self {
+        Self {
+            rows,
+            columns: Vec::new(),
+        }
+    }
+
+    fn column(mut self, name: &'static str, values: ArrayRef) -> Self {
+        self.columns.push((name, values, true));
+        self
+    }
+
+    pub fn text<S: AsRef<str>>(self, name: &'static str, value: impl Fn(&'a T) -> S) -> Self {
+        self.optional_text(name, |row| Some(value(row)))
+    }
+
+    pub fn optional_text<S: AsRef<str>>(
+        self,
+        name: &'static str,
+        value: impl Fn(&'a T) -> Option<S>,
+    ) -> Self {
+        let values: StringViewArray = self.rows.iter().map(value).collect();
+        self.column(name, Arc::new(values))
+    }
+
+    pub fn integer<N: Into<Option<i64>>>(
+        self,
+        name: &'static str,
+        value: impl Fn(&T) -> N,
+    ) -> Self {
+        let values: Int64Array = self.rows.iter().map(|row| value(row).into()).collect();
+        self.column(name, Arc::new(values))
+    }
+
+    pub fn float(self, name: &'static str, value: impl Fn(&T) -> f64) -> Self {
+        let values = Float64Array::from_iter_values(self.rows.iter().map(value));
+        self.column(name, Arc::new(values))
+    }
+
+    pub fn finish(self) -> RecordBatch {
+        RecordBatch::try_from_iter_with_nullable(self.columns)
+            .expect("the columns are of one length")
+    }
+}
+
+fn layout(snapshot: &Snapshot) -> RecordBatch {
+    let mut rows = Vec::new();
+    for table in snapshot.tables() {
+        for (group, ids) in (0..).zip(&table.layout().groups) {
+            rows.extend(ids.iter().map(|&id| (table, group, id)));
+        }
+    }
+    Listing::of(&rows)
+        .text("table_name", |(table, ..)| &table.definition().name)
+        .integer("group_id", |&(_, group, _)| -> i64 { group })
+        .text("column_name", |(table, _, id)| {
+            &table.definition().column(*id).name
+        })
+        .integer("bytes", |(table, _, id)| {
+            (table.segments().iter().map(|s| s.column_bytes(*id) as i64)).sum::<i64>()
+        })
+        .finish()
+}
+
+fn queries(history: &History) -> RecordBatch {
+    let rows: Vec<Arc<Finished>> = history.read().statements.iter().cloned().collect();
+    let times = TimestampMicrosecondArray::from_iter_values(rows.iter().map(|row| row.started_at));
+    Listing::of(&rows)
+        .column("started_at", Arc::new(times))
+        .text("sql", |row| &row.sql)
+        .float("elapsed_ms", |row| row.elapsed_ms)
+        .integer("rows", |row| row.rows as i64)
+        .integer("requests", |row| row.requests as i64)
+        .integer("bytes_read", |row| row.bytes_read as i64)
+        .integer("bytes_written", |row| row.bytes_written as i64)
+        .optional_text("error", |row| row.error.as_ref())
+        .finish()
+}

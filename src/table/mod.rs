@@ -1,0 +1,221 @@
+//! The store's tables as DataFusion sees them.
+
+mod prune;
+mod scan;
+mod statistics;
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{Column, Constraint, Constraints, DFSchema};
+use datafusion::datasource::{ViewTable, provider_as_source};
+use datafusion::error::Result;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{
+    Expr, LogicalPlanBuilder, TableProviderFilterPushDown, TableType, lit,
+};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::scalar::ScalarValue;
+use terrane_store::{Definition, Snapshot, Table, TableReader, View};
+
+use self::scan::{ScanExec, Selection};
+use crate::error::refuse;
+use crate::history::Trace;
+use crate::types;
+
+/// The column through which UPDATE and DELETE learn where rows are.
+pub(crate) const ADDRESS_COLUMN: &str = "terrane row address";
+
+/// The name under which a table or view is kept, given that name in any letter case.
+pub(crate) fn stored_name<'a>(snapshot: &'a Snapshot, name: &str) -> Option<&'a str> {
+    if let Some(table) = snapshot.table(name) {
+        return Some(&table.definition().name);
+    }
+    let name = name.to_lowercase();
+    snapshot
+        .names()
+        .find(|stored| stored.to_lowercase() == name)
+}
+
+pub(crate) fn find_table<'a>(snapshot: &'a Snapshot, name: &str) -> Option<&'a Arc<Table>> {
+    snapshot.table(stored_name(snapshot, name)?)
+}
+
+pub(crate) fn find_view<'a>(snapshot: &'a Snapshot, name: &str) -> Option<&'a Arc<View>> {
+    snapshot.view(stored_name(snapshot, name)?)
+}
+
+/// The place of the column that `name` means, in any letter case.
+pub(crate) fn find_column(definition: &Definition, name: &str) -> crate::Result<usize> {
+    let (columns, folded) = (&definition.columns, name.to_lowercase());
+    let exact = columns.iter().position(|column| column.name == name);
+    match exact.or_else(|| columns.iter().position(|c| c.name.to_lowercase() == folded)) {
+        Some(place) => Ok(place),
+        None => refuse!(
+            UndefinedColumn,
+            "table \"{}\" has no column \"{name}\"",
+            definition.name
+        ),
+    }
+}
+
+/// The schema with its names in lower case, which is how statements are planned.
+pub(crate) fn folded(schema: &SchemaRef) -> SchemaRef {
+    let fields = schema.fields().iter();
+    if !(fields.clone()).any(|field| field.name().chars().any(char::is_uppercase)) {
+        return schema.clone();
+    }
+    let fields = fields.map(|field| {
+        field
+            .as_ref()
+            .clone()
+            .with_name(field.name().to_lowercase())
+    });
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+/// A table at one snapshot. It leaves DataFusion's hooks for writing unimplemented on purpose: those
+/// for DELETE and UPDATE are given only the filters that survive optimizing, and can empty a table.
+#[derive(Debug)]
+pub(crate) struct StoredTable {
+    reader: TableReader,
+    /// The table's columns, and after them perhaps the address.
+    schema: SchemaRef,
+    constraints: Constraints,
+    trace: Arc<Trace>,
+}
+
+impl StoredTable {
+    /// The table with its columns named as in `schema`.
+    pub fn new(reader: TableReader, schema: SchemaRef, trace: Arc<Trace>) -> Self {
+        let definition = reader.table().definition();
+        let key: Vec<_> = (definition.key.iter().map(|&id| definition.position(id))).collect();
+        let key = (!key.is_empty()).then_some(Constraint::PrimaryKey(key));
+        Self {
+            constraints: Constraints::new_unverified(Vec::from_iter(key)),
+            reader,
+            schema,
+            trace,
+        }
+    }
+
+    pub fn with_addresses(mut self) -> Self {
+        let mut fields = self.schema.fields().to_vec();
+        fields.push(Arc::new(Field::new(
+            ADDRESS_COLUMN,
+            DataType::UInt64,
+            false,
+        )));
+        self.schema = Arc::new(Schema::new(fields));
+        self
+    }
+
+    /// `recent('table', interval)`, given a way to open a table.
+    pub fn recent(
+        arguments: &[Expr],
+        open: impl FnOnce(&str) -> crate::Result<Self>,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let usage = "recent() takes a table's name in quotes and an interval";
+        let [Expr::Literal(name, _), Expr::Literal(interval, _)] = arguments else {
+            refuse!(Invalid, "{usage}");
+        };
+        let Some(Some(name)) = name.try_as_str() else {
+            refuse!(Invalid, "{usage}");
+        };
+        let stored = open(name)?;
+        let table = stored.reader.table();
+        let Some(event_time) = table.definition().event_time else {
+            refuse!(
+                Invalid,
+                "recent() needs a table with an event_time, and \"{name}\" has none"
+            );
+        };
+        let time = stored
+            .schema
+            .field(table.definition().position(event_time.column));
+        let DataType::Timestamp(TimeUnit::Microsecond, zone) = time.data_type() else {
+            unreachable!("an event time is in microseconds");
+        };
+        let start = table
+            .clock()
+            .saturating_sub(types::positive_micros(interval)?);
+        let start = lit(ScalarValue::TimestampMicrosecond(Some(start), zone.clone()));
+        let filter = Expr::Column(Column::new_unqualified(time.name())).gt(start);
+        let scan = LogicalPlanBuilder::scan("recent", provider_as_source(Arc::new(stored)), None)?;
+        Ok(Arc::new(ViewTable::new(
+            scan.filter(filter)?.build()?,
+            None,
+        )))
+    }
+}
+
+#[async_trait]
+impl TableProvider for StoredTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn constraints(&self) -> Option<&Constraints> {
+        Some(&self.constraints)
+    }
+
+    fn supports_filters_pushdown(&self, all: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; all.len()])
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let table = self.reader.table();
+        // A filter that cannot be planned alone, such as one with a subquery, just prunes nothing.
+        let schema = DFSchema::try_from(self.schema.clone())?;
+        let plannable = |filter: &Expr| session.create_physical_expr(filter.clone(), &schema).ok();
+        let predicate = conjunction(filters.iter().cloned()).and_then(|all| {
+            plannable(&all).or_else(|| {
+                plannable(&conjunction(
+                    filters.iter().filter(|f| plannable(f).is_some()).cloned(),
+                )?)
+            })
+        });
+
+        let keys = (predicate.as_ref()).and_then(|p| prune::wanted_keys(table, &self.schema, p));
+        let selection = match (keys, predicate) {
+            (Some(keys), _) => {
+                let found = self.reader.locate(&keys).await;
+                let mut found: Vec<_> = found
+                    .map_err(crate::Error::from)?
+                    .into_iter()
+                    .flatten()
+                    .collect();
+                found.sort_unstable();
+                found.dedup();
+                Selection::Rows(found.into())
+            }
+            (None, Some(predicate)) => {
+                Selection::RowGroups(prune::row_groups(table, &self.schema, predicate))
+            }
+            (None, None) => Selection::RowGroups(prune::first_rows(
+                table.row_groups(),
+                limit.filter(|_| filters.is_empty()),
+            )),
+        };
+        let all = || (0..self.schema.fields().len()).collect();
+        let projection = projection.cloned().unwrap_or_else(all);
+        Ok(Arc::new(ScanExec::try_new(
+            self,
+            &projection,
+            selection,
+            session.config().target_partitions(),
+        )?))
+    }
+}

@@ -1,0 +1,347 @@
+//! The scan of a stored table.
+
+use std::fmt;
+use std::sync::{Arc, Once};
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array};
+use arrow::datatypes::SchemaRef;
+use datafusion::common::Statistics;
+use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::coop::make_cooperative;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput,
+};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
+};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use parking_lot::Mutex;
+use terrane_store::{ColumnId, RowAddress, RowGroup, SegmentReader, TableReader};
+
+use super::{StoredTable, statistics};
+use crate::Error;
+use crate::history::{Access, Extent, Trace};
+
+/// A partition is not worth a thread below this.
+const PARTITION_ROWS: usize = 16_384;
+
+/// The rows to read.
+#[derive(Debug)]
+pub(super) enum Selection {
+    RowGroups(Vec<RowGroup>),
+    /// Found by key, in order of address.
+    Rows(Arc<[RowAddress]>),
+}
+
+/// Reads a table's columns. Each partition is a run of row groups, so the partitions in order are the
+/// rows in order. It holds one segment's compressed chunks at a time, however large the table is.
+pub(crate) struct ScanExec {
+    source: Arc<Source>,
+    selection: Selection,
+    partitions: Vec<Vec<Part>>,
+    statistics: Arc<Statistics>,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+    trace: Arc<Trace>,
+    noted: Once,
+}
+
+struct Source {
+    reader: TableReader,
+    schema: SchemaRef,
+    columns: Vec<ColumnId>,
+    /// Where among the columns the address goes, if it is wanted.
+    address_place: Option<usize>,
+}
+
+/// One partition's share of one segment.
+#[derive(Clone)]
+struct Part {
+    segment: Arc<SharedSegment>,
+    row_groups: Vec<RowGroup>,
+}
+
+/// Lets the partitions that divide a segment use one reader, and so make its requests once.
+struct SharedSegment {
+    row_groups: Vec<RowGroup>,
+    /// The reader, and the number of row groups that no partition has taken it for yet.
+    reader: Mutex<Option<(Arc<SegmentReader>, usize)>>,
+}
+
+impl ScanExec {
+    pub(super) fn try_new(
+        table: &StoredTable,
+        projection: &[usize],
+        selection: Selection,
+        most_partitions: usize,
+    ) -> Result<Self> {
+        let stored = table.reader.table();
+        let columns = &stored.definition().columns;
+        let source = Source {
+            reader: table.reader.clone(),
+            schema: Arc::new(table.schema.project(projection)?),
+            columns: (projection
+                .iter()
+                .filter_map(|&place| Some(columns.get(place)?.id)))
+            .collect(),
+            address_place: projection.iter().position(|&place| place == columns.len()),
+        };
+        let (statistics, partitions) = match &selection {
+            Selection::Rows(rows) => (
+                statistics::of_rows(&source.schema, Precision::Exact(rows.len())),
+                vec![Vec::new()],
+            ),
+            Selection::RowGroups(all) => {
+                let described = &source.columns[..source.address_place.unwrap_or(projection.len())];
+                let statistics = statistics::of_row_groups(stored, &source.schema, described, all);
+                (statistics, partition(all, most_partitions))
+            }
+        };
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(source.schema.clone()),
+            Partitioning::UnknownPartitioning(partitions.len()),
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        Ok(Self {
+            source: Arc::new(source),
+            selection,
+            partitions,
+            statistics: Arc::new(statistics),
+            properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
+            metrics: ExecutionPlanMetricsSet::new(),
+            trace: table.trace.clone(),
+            noted: Once::new(),
+        })
+    }
+
+    /// Tells the query log what this scan reads. That is done on running, so EXPLAIN does not count.
+    fn note_access(&self) {
+        let table = self.source.reader.table();
+        let extent = match &self.selection {
+            Selection::Rows(rows) => Some(Extent {
+                segments: rows.len().min(1),
+                row_groups: rows.len(),
+                runs: rows.len(),
+            }),
+            Selection::RowGroups(read) if read.len() == table.row_groups().len() => None,
+            Selection::RowGroups(read) => {
+                // A tail's many small batches will be about one row group once it is flushed.
+                let in_tail = |group: &RowGroup| !table.segments()[group.segment].is_stored();
+                let runs = read.chunk_by(|a, b| a.segment == b.segment && a.index + 1 == b.index);
+                let segments = read.chunk_by(|a, b| a.segment == b.segment);
+                Some(Extent {
+                    segments: segments.clone().count(),
+                    row_groups: segments
+                        .map(|s| if in_tail(&s[0]) { 1 } else { s.len() })
+                        .sum(),
+                    runs: runs.count(),
+                })
+            }
+        };
+        if !self.source.columns.is_empty() && extent != Some(Extent::default()) {
+            let access = Access {
+                reads: self.source.columns.clone(),
+                writes: Vec::new(),
+                extent,
+            };
+            self.trace.note(table, access);
+        }
+    }
+}
+
+/// Cuts the row groups into runs with about equal numbers of rows.
+fn partition(row_groups: &[RowGroup], most: usize) -> Vec<Vec<Part>> {
+    let total: usize = row_groups.iter().map(|group| group.undeleted_rows).sum();
+    let count = most.min(total / PARTITION_ROWS).max(1);
+    let mut partitions = vec![Vec::new(); count];
+    let mut before = 0;
+    for row_groups in row_groups.chunk_by(|a, b| a.segment == b.segment) {
+        let segment = Arc::new(SharedSegment {
+            row_groups: row_groups.to_vec(),
+            reader: Mutex::default(),
+        });
+        let shares = row_groups.iter().copied().chunk_by(|group| {
+            before += group.undeleted_rows;
+            (before - group.undeleted_rows.div_ceil(2)) * count / total
+        });
+        for (index, row_groups) in &shares {
+            partitions[index].push(Part {
+                segment: segment.clone(),
+                row_groups: row_groups.collect(),
+            });
+        }
+    }
+    partitions.retain(|parts| !parts.is_empty());
+    partitions.resize(partitions.len().max(1), Vec::new());
+    partitions
+}
+
+impl Source {
+    fn batch(&self, rows: usize, mut columns: Vec<ArrayRef>) -> Result<RecordBatch, Error> {
+        if let Some(place) = self.address_place {
+            columns[place..].rotate_right(1);
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        Ok(RecordBatch::try_new_with_options(
+            self.schema.clone(),
+            columns,
+            &options,
+        )?)
+    }
+
+    fn reader_for(&self, part: &Part) -> Arc<SegmentReader> {
+        let all = &part.segment.row_groups;
+        let mut slot = part.segment.reader.lock();
+        let (reader, untaken) = slot.take().unwrap_or_else(|| {
+            let indexes = all.iter().map(|group| group.index).collect();
+            let reader = self.reader.segment(all[0].segment, &self.columns, indexes);
+            (Arc::new(reader), all.len())
+        });
+        let untaken = untaken.saturating_sub(part.row_groups.len());
+        *slot = (untaken > 0).then(|| (reader.clone(), untaken));
+        reader
+    }
+
+    fn scan(self: Arc<Self>, parts: Vec<Part>) -> BoxStream<'static, Result<RecordBatch, Error>> {
+        let source = self.clone();
+        let pieces = stream::iter(parts)
+            .flat_map(move |part| {
+                let reader = source.reader_for(&part);
+                stream::iter(part.row_groups).then(move |group| {
+                    let reader = reader.clone();
+                    async move { reader.read(group.index).await }
+                })
+            })
+            .map_ok(|pieces| stream::iter(pieces).map(Ok::<_, terrane_store::Error>))
+            .try_flatten();
+        let batches = pieces.map(move |piece| {
+            let piece = match self.address_place {
+                Some(_) => piece?.with_addresses(),
+                None => piece?,
+            };
+            let (rows, columns) = piece.into_live()?;
+            self.batch(rows, columns)
+        });
+        batches.boxed()
+    }
+
+    async fn look_up(self: Arc<Self>, rows: Arc<[RowAddress]>) -> Result<RecordBatch, Error> {
+        let mut columns = self.reader.take(&rows, &self.columns).await?;
+        if self.address_place.is_some() {
+            columns.push(Arc::new(UInt64Array::from_iter_values(
+                rows.iter().map(|row| row.0),
+            )));
+        }
+        self.batch(rows.len(), columns)
+    }
+}
+
+impl fmt::Debug for ScanExec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.fmt_as(DisplayFormatType::Default, f)
+    }
+}
+
+impl DisplayAs for ScanExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let table = self.source.reader.table();
+        let separator = match format {
+            DisplayFormatType::TreeRender => "\n",
+            _ => {
+                write!(f, "ScanExec: ")?;
+                ", "
+            }
+        };
+        let columns = self
+            .source
+            .schema
+            .fields()
+            .iter()
+            .map(|f| f.name())
+            .join(", ");
+        let name = &table.definition().name;
+        write!(f, "table={name}{separator}columns=[{columns}]{separator}")?;
+        match &self.selection {
+            Selection::Rows(rows) => write!(f, "rows_by_key={}", rows.len()),
+            Selection::RowGroups(read) => {
+                write!(
+                    f,
+                    "row_groups={} of {}",
+                    read.len(),
+                    table.row_groups().len()
+                )
+            }
+        }
+    }
+}
+
+impl ExecutionPlan for ScanExec {
+    fn name(&self) -> &str {
+        Self::static_name()
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        Vec::new()
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        _: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    fn statistics_from_inputs(
+        &self,
+        _: &[Arc<Statistics>],
+        request: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        let Some(partition) = request.partition().filter(|_| self.partitions.len() > 1) else {
+            return Ok(self.statistics.clone());
+        };
+        let row_groups = self.partitions[partition]
+            .iter()
+            .flat_map(|p| &p.row_groups);
+        let rows = Precision::Inexact(row_groups.map(|group| group.undeleted_rows).sum());
+        Ok(Arc::new(statistics::of_rows(&self.source.schema, rows)))
+    }
+
+    fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        self.noted.call_once(|| self.note_access());
+        let source = self.source.clone();
+        let batches = match &self.selection {
+            Selection::Rows(rows) => stream::once(source.look_up(rows.clone())).boxed(),
+            Selection::RowGroups(_) => source.scan(self.partitions[partition].clone()),
+        };
+        let metrics = BaselineMetrics::new(&self.metrics, partition);
+        let batches = batches
+            .try_filter(|batch| std::future::ready(batch.num_rows() > 0))
+            .map(move |batch| Ok(batch?.record_output(&metrics)));
+        let batches = RecordBatchStreamAdapter::new(self.schema(), batches);
+        Ok(make_cooperative(Box::pin(batches)))
+    }
+}

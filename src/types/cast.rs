@@ -1,0 +1,124 @@
+//! Casts as PostgreSQL makes them: numbers round, and a value that does not fit is an error.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, StringViewBuilder};
+use arrow::compute::{CastOptions, can_cast_types, cast_with_options};
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type};
+use terrane_store::Column;
+
+use super::{formatter, list_text, type_name};
+use crate::Result;
+use crate::error::refuse;
+
+/// Whether [`cast`] gives another answer than Arrow's cast, which DataFusion uses.
+pub(crate) fn differs_from_arrow(from: &DataType, to: &DataType) -> bool {
+    match (from, to) {
+        (DataType::List(from), DataType::List(to)) => {
+            differs_from_arrow(from.data_type(), to.data_type())
+        }
+        (DataType::Timestamp(..), to) => to.is_string(),
+        (from, DataType::List(_)) => from.is_string(),
+        (from, to) => (from.is_floating() || from.is_decimal()) && to.is_integer(),
+    }
+}
+
+/// With `or_null`, a value that cannot be cast becomes NULL, as in TRY_CAST.
+pub(crate) fn cast(array: &ArrayRef, to: &DataType, or_null: bool) -> Result<ArrayRef> {
+    let options = CastOptions {
+        safe: or_null,
+        ..CastOptions::default()
+    };
+    let arrow_cast = |array: &dyn Array, to: &DataType| cast_with_options(array, to, &options);
+    let prepared: ArrayRef = match (array.data_type(), to) {
+        (from, to) if from == to => return Ok(array.clone()),
+        (from, to) if from.is_floating() && to.is_integer() => {
+            let floats = arrow_cast(array, &DataType::Float64)?;
+            let floats = floats.as_primitive::<Float64Type>();
+            Arc::new(floats.unary::<_, Float64Type>(f64::round_ties_even))
+        }
+        // Arrow rounds from one decimal to another, though not to an integer.
+        (from, to) if from.is_decimal() && to.is_integer() => {
+            arrow_cast(array, &DataType::Decimal128(38, 0))?
+        }
+        (DataType::Decimal128(_, scale), to) if to.is_floating() => {
+            let decimals = array.as_primitive::<Decimal128Type>();
+            Arc::new(decimals.unary::<_, Float64Type>(|digits| nearest_float(digits, *scale)))
+        }
+        (DataType::Timestamp(..), to) if to.is_string() => as_text(array)?,
+        (from, DataType::List(_)) if from.is_string() => {
+            let text = arrow_cast(array, &DataType::Utf8View)?;
+            return cast(
+                &list_text::parse(text.as_string_view(), or_null)?,
+                to,
+                or_null,
+            );
+        }
+        (DataType::List(_), DataType::List(item)) => {
+            let (_, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
+            let values = cast(&values, item.data_type(), or_null)?;
+            Arc::new(ListArray::try_new(item.clone(), offsets, values, nulls)?)
+        }
+        _ => array.clone(),
+    };
+    Ok(arrow_cast(&prepared, to)?)
+}
+
+/// Dividing is exact only while both numbers are. Past that, the parser finds the nearest float.
+fn nearest_float(digits: i128, scale: i8) -> f64 {
+    match i64::try_from(digits) {
+        Ok(digits) if digits.unsigned_abs() < 1 << 53 && (0..=18).contains(&scale) => {
+            digits as f64 / 10i64.pow(scale as u32) as f64
+        }
+        _ => format!("{digits}e{}", -i16::from(scale))
+            .parse()
+            .expect("it is a number"),
+    }
+}
+
+fn as_text(array: &ArrayRef) -> Result<ArrayRef> {
+    let formatter = formatter(array)?;
+    let mut text = StringViewBuilder::with_capacity(array.len());
+    for row in 0..array.len() {
+        let value = array
+            .is_valid(row)
+            .then(|| formatter.value(row).try_to_string());
+        text.append_option(value.transpose()?);
+    }
+    Ok(Arc::new(text.finish()))
+}
+
+/// Fits values to a column of `table`: its type, its length and its NOT NULL.
+pub(crate) fn assign(values: &ArrayRef, column: &Column, table: &str) -> Result<ArrayRef> {
+    let place = || format!("column \"{}\" of table \"{table}\"", column.name);
+    let (from, to) = (values.data_type(), &column.data_type);
+    if !is_assignable(from, to) {
+        let (from, to) = (type_name(from), type_name(to));
+        refuse!(Invalid, "{} has type {to}, and cannot take {from}", place());
+    }
+    let values = cast(values, to, false).map_err(|error| error.within(place()))?;
+    if !column.nullable && values.null_count() > 0 {
+        refuse!(NotNull, "{} cannot be NULL", place());
+    }
+    if let Some(most) = column.max_length.map(|length| length as usize) {
+        let mut texts = values.as_string_view().iter().flatten();
+        if let Some(text) = texts.find(|text| text.len() > most && text.chars().count() > most) {
+            let shown = &text[..text.floor_char_boundary(60)];
+            refuse!(
+                TooLong,
+                "'{shown}' is too long for {}, a varchar({most})",
+                place()
+            );
+        }
+    }
+    Ok(values)
+}
+
+/// Arrow would take a number for a time, or any value for a list of one.
+fn is_assignable(from: &DataType, to: &DataType) -> bool {
+    let free_form = *from == DataType::Null || from.is_string() || to.is_string();
+    let confused = from.is_numeric() && to.is_temporal()
+        || from.is_temporal() && to.is_numeric()
+        || from.is_nested() != to.is_nested();
+    from == to || can_cast_types(from, to) && (free_form || !confused)
+}

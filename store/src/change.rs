@@ -1,0 +1,284 @@
+//! Changes: the only way in which a snapshot becomes the next one.
+//!
+//! The log holds results, never SQL, so recovery needs no planner and no clock. It applies changes
+//! with the code that commits use, and a manifest is just the changes that build a snapshot from nothing.
+//!
+//! A record is a length-prefixed JSON header, then a length-prefixed block for each change that has
+//! rows (Arrow IPC) or positions (a Roaring bitmap).
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::ipc::MetadataVersion;
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
+use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
+
+use crate::snapshot::Relation;
+use crate::table::segment::{Files, Rows};
+use crate::table::tail::Tail;
+use crate::{
+    ColumnId, Definition, Error, Layout, Result, RowAddress, Segment, SegmentId, Snapshot, Table,
+    TableId, View,
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub(crate) enum Change {
+    /// Creates a table, or gives it a new definition.
+    Define(TableId, Arc<Definition>),
+    Drop(TableId),
+    /// Creates, replaces or drops a view.
+    View(String, Option<Arc<View>>),
+    Table(TableId, TableChange),
+    /// Keeps the ids of dropped tables from being used again.
+    NextTable(TableId),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub(crate) enum TableChange {
+    Arrange(Arc<Layout>),
+    /// Adds rows to a tail, and makes the tail if it is new.
+    Append {
+        segment: SegmentId,
+        columns: Arc<[ColumnId]>,
+        #[serde(skip)]
+        rows: Vec<RecordBatch>,
+    },
+    /// Adds a stored segment before another or at the end. If the segment exists, it gets these
+    /// files and keeps its positions and deletions.
+    Store {
+        segment: SegmentId,
+        files: Arc<Files>,
+        before: Option<SegmentId>,
+    },
+    Remove(Vec<SegmentId>),
+    Delete {
+        segment: SegmentId,
+        #[serde(skip)]
+        positions: RoaringBitmap,
+    },
+    Clock(i64),
+}
+
+impl TableChange {
+    pub fn deleting(mut addresses: Vec<RowAddress>) -> Vec<Self> {
+        addresses.sort_unstable();
+        addresses.dedup();
+        let runs = addresses.chunk_by(|a, b| a.segment() == b.segment());
+        runs.map(|run| Self::Delete {
+            segment: run[0].segment(),
+            positions: RoaringBitmap::from_sorted_iter(run.iter().map(|row| row.position()))
+                .expect("the addresses are sorted"),
+        })
+        .collect()
+    }
+
+    /// The change that gives a table these rows as `segment`.
+    pub fn adding(segment: SegmentId, rows: &Rows) -> Self {
+        match rows {
+            Rows::Stored(files) => Self::Store {
+                segment,
+                files: files.clone(),
+                before: None,
+            },
+            Rows::Tail(tail) => Self::Append {
+                segment,
+                columns: tail.columns.clone(),
+                rows: tail.batches.iter().map(|b| (*b.rows).clone()).collect(),
+            },
+        }
+    }
+}
+
+fn inconsistent(what: &str) -> Error {
+    Error::Encoding(format!("a change names {what} that does not exist"))
+}
+
+impl Snapshot {
+    pub(crate) fn apply(&mut self, change: &Change) -> Result<()> {
+        match change {
+            Change::Define(id, definition) => {
+                let table = self.tables.entry(*id).or_insert_with(|| {
+                    Arc::new(Table {
+                        id: *id,
+                        definition: definition.clone(),
+                        layout: Arc::new(Layout {
+                            groups: vec![definition.column_ids()],
+                            fixed: false,
+                        }),
+                        segments: Vec::new(),
+                        next_segment: 0,
+                        clock: i64::MIN,
+                        version: 0,
+                    })
+                });
+                Arc::make_mut(table).definition = definition.clone();
+                let names = Arc::make_mut(&mut self.names);
+                names.retain(|_, relation| *relation != Relation::Table(*id));
+                names.insert(definition.name.clone(), Relation::Table(*id));
+                self.next_table = self.next_table.max(id + 1);
+            }
+            Change::Drop(id) => {
+                let table = self
+                    .tables
+                    .remove(id)
+                    .ok_or_else(|| inconsistent("a table"))?;
+                Arc::make_mut(&mut self.names).remove(&table.definition.name);
+            }
+            Change::View(name, view) => {
+                let names = Arc::make_mut(&mut self.names);
+                match view {
+                    Some(view) => names.insert(name.clone(), Relation::View(view.clone())),
+                    None => names.remove(name),
+                };
+            }
+            Change::Table(id, change) => {
+                let table = self.tables.get_mut(id);
+                Arc::make_mut(table.ok_or_else(|| inconsistent("a table"))?).apply(change)?;
+            }
+            Change::NextTable(id) => self.next_table = self.next_table.max(*id),
+        }
+        Ok(())
+    }
+}
+
+impl Table {
+    fn place_of(&self, id: SegmentId) -> Option<usize> {
+        self.segments.iter().rposition(|segment| segment.id == id)
+    }
+
+    fn insert_segment(&mut self, segment: Segment, before: Option<SegmentId>) -> usize {
+        self.next_segment = self.next_segment.max(segment.id + 1);
+        let place = before.and_then(|id| self.place_of(id));
+        let place = place.unwrap_or(self.segments.len());
+        self.segments.insert(place, segment);
+        place
+    }
+
+    pub(crate) fn apply(&mut self, change: &TableChange) -> Result<()> {
+        match change {
+            TableChange::Arrange(layout) => self.layout = layout.clone(),
+            TableChange::Append {
+                segment,
+                columns,
+                rows,
+            } => {
+                let place = self.place_of(*segment).unwrap_or_else(|| {
+                    let tail = Rows::Tail(Arc::new(Tail::new(columns.clone())));
+                    self.insert_segment(Segment::new(*segment, tail), None)
+                });
+                let segment = &mut self.segments[place];
+                let Rows::Tail(tail) = &mut segment.rows else {
+                    return Err(inconsistent("a tail"));
+                };
+                let tail = Arc::make_mut(tail);
+                rows.iter().try_for_each(|batch| tail.push(batch.clone()))?;
+                segment.row_count = tail.rows();
+            }
+            TableChange::Store {
+                segment,
+                files,
+                before,
+            } => {
+                let rows = Rows::Stored(files.clone());
+                match self.place_of(*segment) {
+                    Some(place) => self.segments[place].rows = rows,
+                    None => _ = self.insert_segment(Segment::new(*segment, rows), *before),
+                }
+            }
+            TableChange::Remove(ids) => self.segments.retain(|segment| !ids.contains(&segment.id)),
+            TableChange::Delete { segment, positions } => {
+                let place = self.place_of(*segment);
+                let place = place.ok_or_else(|| inconsistent("a segment"))?;
+                self.segments[place].deletions.add(positions);
+            }
+            TableChange::Clock(clock) => self.clock = self.clock.max(*clock),
+        }
+        Ok(())
+    }
+}
+
+/// The changes of one commit.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Record {
+    pub commit: u64,
+    pub changes: Vec<Change>,
+}
+
+impl Record {
+    pub fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
+        let unencodable = |error: &dyn std::error::Error| Error::Encoding(error.to_string());
+        write_block(out, |out| {
+            serde_json::to_writer(out, self).map_err(|error| unencodable(&error))
+        })?;
+        for change in &self.changes {
+            match change {
+                Change::Table(_, TableChange::Append { rows, .. }) => {
+                    write_block(out, |out| write_rows(out, rows))?;
+                }
+                Change::Table(_, TableChange::Delete { positions, .. }) => {
+                    write_block(out, |out| {
+                        (positions.serialize_into(out)).map_err(|error| unencodable(&error))
+                    })?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Decodes every record in a frame's payload.
+    pub fn decode_all(file: &str, mut payload: &[u8]) -> Result<Vec<Self>> {
+        let mut records = Vec::new();
+        while !payload.is_empty() {
+            records.push(Self::decode(&mut payload).map_err(|cause| Error::damaged(file, cause))?);
+        }
+        Ok(records)
+    }
+
+    fn decode(input: &mut &[u8]) -> Result<Self, Box<dyn std::error::Error>> {
+        let mut record: Self = serde_json::from_slice(read_block(input)?)?;
+        for change in &mut record.changes {
+            match change {
+                Change::Table(_, TableChange::Append { rows, .. }) => {
+                    let batches = StreamReader::try_new(read_block(input)?, None)?;
+                    *rows = batches.collect::<Result<_, _>>()?;
+                }
+                Change::Table(_, TableChange::Delete { positions, .. }) => {
+                    *positions = RoaringBitmap::deserialize_from(read_block(input)?)?;
+                }
+                _ => {}
+            }
+        }
+        Ok(record)
+    }
+}
+
+fn write_rows(out: &mut Vec<u8>, rows: &[RecordBatch]) -> Result<()> {
+    let options = IpcWriteOptions::try_new(8, false, MetadataVersion::V5)?;
+    let mut writer = StreamWriter::try_new_with_options(out, rows[0].schema_ref(), options)?;
+    rows.iter().try_for_each(|batch| writer.write(batch))?;
+    Ok(writer.finish()?)
+}
+
+fn write_block(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<()> {
+    let start = out.len();
+    out.extend(0u64.to_le_bytes());
+    write(out)?;
+    let length = (out.len() - start - 8) as u64;
+    out[start..start + 8].copy_from_slice(&length.to_le_bytes());
+    Ok(())
+}
+
+fn read_block<'a>(input: &mut &'a [u8]) -> Result<&'a [u8], &'static str> {
+    let block = input
+        .split_first_chunk()
+        .and_then(|(length, rest)| rest.split_at_checked(u64::from_le_bytes(*length) as usize));
+    let (block, rest) = block.ok_or("a record ends early")?;
+    *input = rest;
+    Ok(block)
+}

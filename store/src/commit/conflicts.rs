@@ -1,0 +1,105 @@
+//! Snapshot isolation: a transaction fails if a later commit changed something that it changes.
+
+use std::sync::Arc;
+
+use roaring::RoaringBitmap;
+
+use super::{TableWrite, Write};
+use crate::change::{Change, TableChange};
+use crate::table::segment::{Destination, Fate, Lineage};
+use crate::{Error, Result, SegmentId, Snapshot, Table};
+
+const CHANGED_A_ROW: &str = "changed a row that this one changes";
+
+/// Checks the names, definitions and whole tables that `write` relies on.
+pub(super) fn check_catalog(newest: &Snapshot, write: &Write) -> Result<()> {
+    let name_is_unchanged = |name: &str| {
+        if newest.names.get(name) == write.base.names.get(name) {
+            return Ok(());
+        }
+        Err(Error::Conflict {
+            name: name.to_owned(),
+            table: None,
+            cause: "created, replaced or dropped it".to_owned(),
+        })
+    };
+    let base_of = |id| write.base.tables.get(id);
+    for change in &write.catalog {
+        match change {
+            Change::Define(id, definition) => {
+                name_is_unchanged(&definition.name)?;
+                check_table(newest, base_of(id), false)?;
+            }
+            Change::Drop(id) => check_table(newest, base_of(id), true)?,
+            Change::View(name, _) => name_is_unchanged(name)?,
+            Change::Table(id, _) => check_table(newest, base_of(id), false)?,
+            Change::NextTable(_) => {}
+        }
+    }
+    (write.tables.iter()).try_for_each(|t| check_table(newest, t.base.as_ref(), t.truncate))
+}
+
+fn check_table(newest: &Snapshot, base: Option<&Arc<Table>>, every_row: bool) -> Result<()> {
+    let Some(base) = base else { return Ok(()) };
+    match newest.tables.get(&base.id) {
+        None => Err(base.conflict("dropped it")),
+        Some(table) if !Arc::ptr_eq(&table.definition, &base.definition) => {
+            Err(base.conflict("changed its definition"))
+        }
+        Some(table) if every_row && table.version != base.version => {
+            Err(base.conflict(CHANGED_A_ROW))
+        }
+        Some(_) => Ok(()),
+    }
+}
+
+/// Checks the rows that `write` updates or deletes, and returns its deletions where those rows are now.
+pub(super) fn check_rows(table: &Table, write: &TableWrite) -> Result<Vec<TableChange>> {
+    for update in &write.updates {
+        check_live(table, update.segment.id, &update.rows)?;
+    }
+    let mut deletions = Vec::new();
+    let mut unsettled: Vec<(SegmentId, &Lineage, RoaringBitmap)> = (write.deletes.iter())
+        .map(|(segment, positions)| (segment.id, &*segment.lineage, positions.clone()))
+        .collect();
+    while let Some((segment, lineage, positions)) = unsettled.pop() {
+        match lineage.0.get() {
+            None => {
+                check_live(table, segment, &positions)?;
+                deletions.push(TableChange::Delete { segment, positions });
+            }
+            Some(Fate::Updated { rows, .. }) if !rows.is_disjoint(&positions) => {
+                return Err(table.conflict(CHANGED_A_ROW));
+            }
+            Some(Fate::Updated { next, .. }) => unsettled.push((segment, next, positions)),
+            Some(Fate::Moved {
+                destinations,
+                targets,
+            }) => {
+                let mut moved = vec![RoaringBitmap::new(); targets.len()];
+                for old in positions {
+                    match destinations[old as usize] {
+                        Destination::Row { target, position } => {
+                            moved[usize::from(target)].insert(position);
+                        }
+                        Destination::Deleted => return Err(table.conflict(CHANGED_A_ROW)),
+                        Destination::Expired => {}
+                    }
+                }
+                for ((segment, lineage), positions) in targets.iter().zip(moved) {
+                    if !positions.is_empty() {
+                        unsettled.push((*segment, lineage, positions));
+                    }
+                }
+            }
+        }
+    }
+    Ok(deletions)
+}
+
+fn check_live(table: &Table, segment: SegmentId, positions: &RoaringBitmap) -> Result<()> {
+    match table.segment(segment) {
+        Some(segment) if positions.iter().all(|position| segment.is_live(position)) => Ok(()),
+        _ => Err(table.conflict(CHANGED_A_ROW)),
+    }
+}

@@ -1,0 +1,363 @@
+//! Turns one request into the changes of one commit.
+//!
+//! A draft works on its own copy of the snapshot, so a refusal leaves nothing behind. The key indexes
+//! are too large to copy: what a refused commit wrote to them is undone.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use super::{Replacement, Swap, TableWrite, Write, conflicts};
+use crate::change::{Change, TableChange};
+use crate::keys::{Admission, KeyIndex, KeyedRows, Undo};
+use crate::lookup::TableIndex;
+use crate::store::Shared;
+use crate::table::deletions::Deletions;
+use crate::table::segment::{Destination, Fate, Lineage};
+use crate::{
+    ClockKind, Error, IoCounters, OnConflict, Result, RowAddress, Segment, SegmentId, Snapshot,
+    Table, TableId, TableReader,
+};
+
+type SharedIndex = Arc<RwLock<TableIndex>>;
+
+/// What this commit does to segments that open transactions may have read.
+pub(super) type Fates = Vec<(Arc<Lineage>, Fate)>;
+
+pub(super) struct Draft<'a> {
+    shared: &'a Arc<Shared>,
+    io: &'a Arc<IoCounters>,
+    pub snapshot: Snapshot,
+    pub changes: Vec<Change>,
+    pub fates: Fates,
+    undo: Vec<(SharedIndex, Undo, Vec<KeyedRows>)>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(shared: &'a Arc<Shared>, mut snapshot: Snapshot, io: &'a Arc<IoCounters>) -> Self {
+        snapshot.commit += 1;
+        Self {
+            shared,
+            io,
+            snapshot,
+            changes: Vec::new(),
+            fates: Vec::new(),
+            undo: Vec::new(),
+        }
+    }
+
+    fn table(&self, id: TableId) -> &Arc<Table> {
+        &self.snapshot.tables[&id]
+    }
+
+    fn table_mut(&mut self, id: TableId) -> &mut Table {
+        Arc::make_mut(self.snapshot.tables.get_mut(&id).expect("it was checked"))
+    }
+
+    fn segment(&self, table: TableId, id: SegmentId) -> &Segment {
+        self.table(table).segment(id).expect("it was checked")
+    }
+
+    fn apply(&mut self, table: TableId, change: TableChange) -> Result<()> {
+        self.table_mut(table).apply(&change)?;
+        self.changes.push(Change::Table(table, change));
+        Ok(())
+    }
+
+    fn advance_clock(&mut self, table: TableId, clock: i64) -> Result<()> {
+        if clock > self.table(table).clock {
+            self.apply(table, TableChange::Clock(clock))?;
+        }
+        Ok(())
+    }
+
+    /// Returns how many new rows were stored.
+    pub async fn write(&mut self, write: &mut Write) -> Result<usize> {
+        conflicts::check_catalog(&self.snapshot, write)?;
+        for change in take(&mut write.catalog) {
+            self.snapshot.apply(&change)?;
+            self.changes.push(change);
+        }
+        let mut stored = 0;
+        for table in &mut write.tables {
+            match self.write_table(table).await {
+                Ok(rows) => stored += rows,
+                Err(error) => {
+                    for (index, undo, rows) in take(&mut self.undo).into_iter().rev() {
+                        undo.revert(&mut index.write().keys, &rows);
+                    }
+                    for created in write.tables.iter().filter(|table| table.base.is_none()) {
+                        self.shared.forget(created.id);
+                    }
+                    return Err(error);
+                }
+            }
+        }
+        // Nothing can refuse the commit from here on.
+        for table in &mut write.tables {
+            for update in &mut table.updates {
+                self.repoint(table.id, update.segment.id, take(&mut update.keys));
+            }
+            self.sweep_index(table.id);
+        }
+        for change in &self.changes {
+            if let Change::Drop(table) = change {
+                self.shared.forget(*table);
+            }
+        }
+        Ok(stored)
+    }
+
+    async fn write_table(&mut self, write: &mut TableWrite) -> Result<usize> {
+        let id = write.id;
+        let deletions = conflicts::check_rows(self.table(id), write)?;
+        // Before anything changes, so that a refusal leaves the index true of the table.
+        let new_rows = write.inserts.iter().map(|i| i.segment.row_count).sum();
+        let index = match new_rows {
+            0 => None,
+            _ => {
+                index_of(
+                    self.shared,
+                    self.table(id),
+                    new_rows,
+                    self.snapshot.commit - 1,
+                )
+                .await?
+            }
+        };
+
+        self.table_mut(id).version += 1;
+        if write.truncate {
+            let segments = self.table(id).segments.iter().map(|segment| segment.id);
+            self.apply(id, TableChange::Remove(segments.collect()))?;
+        }
+        (deletions.into_iter()).try_for_each(|deletion| self.apply(id, deletion))?;
+        self.update_in_place(write)?;
+        if self.table(id).has_clock(ClockKind::Wall) {
+            write.clock = write.clock.max(self.shared.options.clock.now_micros());
+        }
+        self.advance_clock(id, write.clock)?;
+        self.insert(write, index).await
+    }
+
+    fn update_in_place(&mut self, write: &mut TableWrite) -> Result<()> {
+        for update in &mut write.updates {
+            let id = update.segment.id;
+            self.apply(write.id, TableChange::adding(id, &update.segment.rows))?;
+            let next = Arc::<Lineage>::default();
+            let mut segments = self.table_mut(write.id).segments.iter_mut();
+            let segment = segments.find(|segment| segment.id == id);
+            let lineage = &mut segment.expect("it was checked").lineage;
+            let old = std::mem::replace(lineage, next.clone());
+            let rows = take(&mut update.rows);
+            self.fates.push((old, Fate::Updated { rows, next }));
+        }
+        for columns in &write.split_off {
+            let layout = &self.table(write.id).layout;
+            let split = layout.splitting_off(columns);
+            if !layout.fixed && split != **layout {
+                self.apply(write.id, TableChange::Arrange(Arc::new(split)))?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn insert(
+        &mut self,
+        write: &mut TableWrite,
+        index: Option<SharedIndex>,
+    ) -> Result<usize> {
+        let id = write.id;
+        let before = self.table(id).clone();
+        let mut pieces = Vec::new();
+        let mut stored = 0;
+        for insert in &mut write.inserts {
+            let (target, start) = self.add_segment(id, &insert.segment)?;
+            stored += insert.segment.undeleted_rows();
+            for mut rows in take(&mut insert.keys) {
+                rows.relocate(self.segment(id, target), start);
+                pieces.push(rows);
+            }
+        }
+        if pieces.is_empty() {
+            return Ok(stored);
+        }
+
+        let index = match index {
+            Some(index) => index,
+            None => self.index_of_only(before, &pieces).await?,
+        };
+        let mut undo = Undo::default();
+        let on_conflict = write.on_conflict.unwrap_or(OnConflict::Fail);
+        let admission = {
+            let keys = &mut index.write().keys;
+            Admission::decide(self.table(id), keys, &pieces, on_conflict, &mut undo)
+        };
+        self.undo.push((index, undo, pieces));
+        let admission = admission.map_err(|error| match error {
+            Error::DuplicateKey { key, .. } if write.on_conflict.is_none() => {
+                self.table(id).conflict(format!("added the key {key}"))
+            }
+            error => error,
+        })?;
+        stored -= admission.refused.len();
+        (admission.into_changes().into_iter()).try_for_each(|change| self.apply(id, change))?;
+        Ok(stored)
+    }
+
+    /// Adds a segment's rows to a table. Returns where the first of them went.
+    fn add_segment(&mut self, id: TableId, segment: &Segment) -> Result<(SegmentId, usize)> {
+        let table = self.table(id);
+        let open_tail = (table.open_tail(&self.shared.options.sizes))
+            .filter(|tail| !segment.is_stored() && !self.shared.claims.contains(id, tail.id));
+        let (target, start) = open_tail.map_or((table.next_segment, 0), |t| (t.id, t.row_count));
+        self.apply(id, TableChange::adding(target, &segment.rows))?;
+
+        let deleted = segment.deletions.since(&Deletions::default()).into_iter();
+        let deleted = deleted.map(|position| RowAddress::new(target, start + position as usize));
+        for deletion in TableChange::deleting(deleted.collect()) {
+            self.apply(id, deletion)?;
+        }
+        Ok((target, start))
+    }
+
+    /// An index of only these rows' keys, for a table whose whole index would be too large.
+    async fn index_of_only(&self, table: Arc<Table>, pieces: &[KeyedRows]) -> Result<SharedIndex> {
+        let mut index = TableIndex::default();
+        if !table.definition.key.is_empty() {
+            let wanted = pieces.iter().flat_map(|rows| {
+                let keys = rows.keys.iter();
+                keys.flat_map(|keys| rows.live_rows().map(move |row| (keys, row)))
+            });
+            let reader = TableReader::plain(self.shared, table, self.io);
+            index.keys = reader.search(wanted.collect()).await?;
+        }
+        Ok(Arc::new(RwLock::new(index)))
+    }
+
+    /// Points the index at the live rows of a segment.
+    fn repoint(&self, table: TableId, segment: SegmentId, pieces: Vec<KeyedRows>) {
+        if let Some(index) = self.shared.indexes.get(table) {
+            for mut rows in pieces {
+                rows.relocate(self.segment(table, segment), 0);
+                index.write().keys.absorb(&rows);
+            }
+        }
+    }
+
+    /// Drops the entries of deleted rows once they are the majority, which spreads the cost thinly.
+    fn sweep_index(&self, id: TableId) {
+        let table = self.table(id);
+        if let Some(index) = self.shared.indexes.get(id)
+            && index.read().keys.len() > table.undeleted_rows() * 2 + 1024
+        {
+            let mut index = index.write();
+            index.keys.sweep(table);
+            index.complete_since = self.snapshot.commit;
+        }
+    }
+
+    /// Puts a rewrite's files in place. It does nothing if the table was dropped or truncated meanwhile.
+    pub fn swap(&mut self, swap: &mut Swap) -> Result<()> {
+        let id = swap.table;
+        let table = self.snapshot.tables.get(&id);
+        let exists = |segment| table.is_some_and(|table| table.segment(segment).is_some());
+        match &mut swap.replacement {
+            Replacement::Files(segment, files) if exists(*segment) => {
+                let change = TableChange::Store {
+                    segment: *segment,
+                    files: files.clone(),
+                    before: None,
+                };
+                self.apply(id, change)
+            }
+            Replacement::Segments {
+                sources,
+                targets,
+                clock,
+            } if sources.iter().all(|(source, _)| exists(source.id)) => {
+                self.advance_clock(id, *clock)?;
+                let mut added = Vec::new();
+                for target in &*targets {
+                    let segment = self.table(id).next_segment;
+                    let change = TableChange::Store {
+                        segment,
+                        files: target.segment.files().expect("it was written").clone(),
+                        before: Some(sources[0].0.id),
+                    };
+                    self.apply(id, change)?;
+                    added.push((segment, self.segment(id, segment).lineage.clone()));
+                }
+                self.retire(id, take(sources), &added)?;
+                for ((segment, _), target) in added.iter().zip(targets) {
+                    self.repoint(id, *segment, take(&mut target.keys));
+                }
+                self.sweep_index(id);
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Removes a rewrite's sources. Rows that were deleted while it ran are deleted where they went.
+    fn retire(
+        &mut self,
+        id: TableId,
+        sources: Vec<(Segment, Vec<Destination>)>,
+        targets: &[(SegmentId, Arc<Lineage>)],
+    ) -> Result<()> {
+        let removed = sources.iter().map(|(source, _)| source.id).collect();
+        let mut deleted = Vec::new();
+        for (source, destinations) in sources {
+            for old in self
+                .segment(id, source.id)
+                .deletions
+                .since(&source.deletions)
+            {
+                if let Destination::Row { target, position } = destinations[old as usize] {
+                    let (segment, _) = targets[usize::from(target)];
+                    deleted.push(RowAddress::new(segment, position as usize));
+                }
+            }
+            let fate = Fate::Moved {
+                destinations,
+                targets: targets.to_vec(),
+            };
+            self.fates.push((source.lineage, fate));
+        }
+        (TableChange::deleting(deleted).into_iter()).try_for_each(|d| self.apply(id, d))?;
+        self.apply(id, TableChange::Remove(removed))
+    }
+}
+
+/// The index of `table` as it is at `commit`, built if need be. `None` if the table has no key, or if
+/// the index with `new_rows` more would be too large.
+pub(super) async fn index_of(
+    shared: &Arc<Shared>,
+    table: &Arc<Table>,
+    new_rows: usize,
+    commit: u64,
+) -> Result<Option<SharedIndex>> {
+    let bytes = (table.undeleted_rows() + new_rows) * KeyIndex::BYTES_PER_KEY;
+    if table.definition.key.is_empty() || bytes as u64 > shared.options.index_bytes {
+        shared.indexes.built.lock().remove(&table.id);
+        return Ok(None);
+    }
+    if let Some(index) = shared.indexes.get(table.id) {
+        return Ok(Some(index));
+    }
+    let mut index = TableIndex {
+        keys: KeyIndex::default(),
+        complete_since: commit,
+    };
+    let reader = TableReader::plain(shared, table.clone(), &Arc::default());
+    for segment in &table.segments {
+        for rows in reader.keyed_rows(segment).await? {
+            index.keys.absorb(&rows);
+        }
+    }
+    let index = Arc::new(RwLock::new(index));
+    shared.indexes.built.lock().insert(table.id, index.clone());
+    Ok(Some(index))
+}

@@ -1,0 +1,174 @@
+//! The committer: the one thread that changes a database.
+//!
+//! It takes every request that is waiting, checks each against the newest state, writes them to the
+//! log as one frame, publishes the new snapshot, and only then answers. There is no timer: the next
+//! group gathers during the sync.
+
+mod conflicts;
+mod draft;
+mod request;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use tokio::sync::{mpsc, oneshot};
+
+use self::draft::Draft;
+pub(crate) use self::request::*;
+use crate::change::Record;
+use crate::format::frame::Frame;
+use crate::log::Log;
+use crate::store::Shared;
+use crate::{Error, Result, Snapshot};
+
+/// A group takes no more commits once its frame is this long.
+const GROUP_BYTES: usize = 16 << 20;
+
+pub(crate) struct Committer {
+    shared: Arc<Shared>,
+    log: Log,
+    /// Keeps other processes out until the log is closed, so it is dropped after the log.
+    _lock: Option<Box<dyn Send + Sync>>,
+}
+
+/// Commits that share a sync.
+struct Group {
+    snapshot: Snapshot,
+    frame: Frame,
+    members: Vec<(Commit, Result<usize>)>,
+    fates: draft::Fates,
+}
+
+impl Committer {
+    pub fn new(shared: Arc<Shared>, log: Log, lock: Option<Box<dyn Send + Sync>>) -> Self {
+        Self {
+            shared,
+            log,
+            _lock: lock,
+        }
+    }
+
+    pub async fn run(
+        mut self,
+        mut requests: mpsc::Receiver<Request>,
+        mut stop: oneshot::Receiver<()>,
+    ) {
+        let mut waiting = None;
+        loop {
+            if waiting.is_none() {
+                tokio::select! {
+                    biased;
+                    request = requests.recv() => waiting = request,
+                    _ = &mut stop => {}
+                }
+            }
+            match waiting.take() {
+                None => return,
+                Some(Request::Commit(first)) => {
+                    waiting = self.commit_group(first, &mut requests).await;
+                }
+                Some(Request::Snapshot(reply)) => _ = reply.send(Ok(self.shared.snapshot())),
+                Some(Request::Rotate(reply)) => _ = reply.send(self.rotate()),
+                Some(Request::BuildIndex(table)) => {
+                    if let Some(table) = self.shared.snapshot().tables.get(&table) {
+                        let commit = self.shared.snapshot().commit;
+                        // A write that needs the index tries again, and reports the error.
+                        let _ = draft::index_of(&self.shared, table, 0, commit).await;
+                    }
+                }
+            }
+        }
+    }
+
+    fn rotate(&mut self) -> Result<(u64, Arc<Snapshot>)> {
+        self.shared.check_writable()?;
+        let number = self.log.rotate()?;
+        self.shared.log_bytes.store(0, Ordering::Relaxed);
+        Ok((number, self.shared.snapshot()))
+    }
+
+    /// Commits `first` and those waiting behind it. Returns a request of another kind, if it met one.
+    async fn commit_group(
+        &mut self,
+        first: Commit,
+        requests: &mut mpsc::Receiver<Request>,
+    ) -> Option<Request> {
+        let mut group = Group {
+            snapshot: Snapshot::clone(&self.shared.snapshot()),
+            frame: Frame::new(),
+            members: Vec::new(),
+            fates: Vec::new(),
+        };
+        let mut next = Some(Request::Commit(first));
+        while let Some(Request::Commit(mut commit)) = next {
+            let outcome = self.add(&mut group, &mut commit).await;
+            group.members.push((commit, outcome));
+            // Later members must see a segment's fate, which is told only once it is durable.
+            let full = !group.fates.is_empty() || group.frame.buffer().len() >= GROUP_BYTES;
+            next = if full { None } else { requests.try_recv().ok() };
+        }
+
+        let mut logged = Ok(());
+        if group.snapshot.commit > self.shared.snapshot().commit {
+            let cost = self.log.replay_cost(group.frame.buffer().len());
+            logged = self.log.append(group.frame).await;
+            match &logged {
+                Ok(()) => {
+                    for (lineage, fate) in group.fates {
+                        (lineage.0.set(fate)).expect("a segment's claim gives it one fate");
+                    }
+                    self.shared.publish(group.snapshot, cost);
+                }
+                Err(error) => self.recover_from(error),
+            }
+        }
+        for (commit, outcome) in group.members {
+            // Claims and turns go first, so that the caller's next statement finds them free.
+            drop(commit.work);
+            let _ = commit.reply.send(logged.clone().and(outcome));
+        }
+        next
+    }
+
+    async fn add(&self, group: &mut Group, commit: &mut Commit) -> Result<usize> {
+        self.shared.check_writable()?;
+        let mut draft = Draft::new(&self.shared, group.snapshot.clone(), &commit.io);
+        let stored = match &mut commit.work {
+            Work::Write(write) => draft.write(write).await?,
+            Work::Swap(swap) => draft.swap(swap).map(|()| 0)?,
+        };
+        if draft.changes.is_empty() {
+            return Ok(stored);
+        }
+        let record = Record {
+            commit: draft.snapshot.commit,
+            changes: draft.changes,
+        };
+        if !matches!(self.log, Log::None) {
+            let buffer = group.frame.buffer();
+            let start = buffer.len();
+            if let Err(error) = record.encode(buffer) {
+                buffer.truncate(start);
+                self.shared.indexes.built.lock().clear();
+                return Err(error);
+            }
+            commit.io.count_write(buffer.len() - start);
+        }
+        group.snapshot = draft.snapshot;
+        group.fates = draft.fates;
+        Ok(stored)
+    }
+
+    fn recover_from(&self, error: &Error) {
+        // The indexes have the failed group's rows. They are built again when next needed.
+        self.shared.indexes.built.lock().clear();
+        let lasting = match error {
+            Error::Superseded { .. } => error.clone(),
+            Error::OutcomeUnknown { cause } => Error::ReadOnly {
+                cause: cause.clone(),
+            },
+            _ => return,
+        };
+        let _ = self.shared.failure.set(lasting);
+    }
+}

@@ -1,0 +1,51 @@
+//! terrane's table store.
+//!
+//! Files never change once written, one log decides what is committed, and a [`Snapshot`] is an
+//! immutable value, so readers take no lock. A table is a list of segments. A stored segment is one
+//! Parquet file for each column group, matched by position; a tail is a segment that is still in
+//! memory, and durable through the log.
+//!
+//! Start at [`Store`], and [`Transaction`] for writes. Nothing here knows SQL or DataFusion.
+
+mod background;
+mod cache;
+mod change;
+mod claims;
+mod commit;
+mod error;
+mod format;
+mod garbage;
+mod keys;
+mod load;
+mod log;
+mod lookup;
+mod maintain;
+mod manifest;
+mod options;
+mod read;
+mod snapshot;
+mod storage;
+mod store;
+mod table;
+mod transaction;
+mod update;
+mod write;
+
+pub use background::Background;
+pub use error::{Error, Result};
+pub use format::statistics::{Bound, ChunkStatistics, bounds_to_array};
+pub use format::{FORMAT_VERSION, is_storable};
+pub use keys::OnConflict;
+pub use load::{Loader, Staged};
+pub use options::{Clock, Options, Sizes};
+pub use read::{MERGE_DISTANCE, Piece, SegmentReader, TableReader};
+pub use snapshot::{Snapshot, View};
+pub use storage::disk::{Disk, DiskFile, LocalDisk};
+pub use storage::{IoCounters, Location};
+pub use store::Store;
+pub use table::definition::{
+    Check, ClockKind, Column, ColumnId, Definition, EventTime, Layout, TableId,
+};
+pub use table::segment::{RowAddress, Segment, SegmentId};
+pub use table::{RowGroup, Table};
+pub use transaction::{Admitted, Transaction};
