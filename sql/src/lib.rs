@@ -2,6 +2,8 @@
 //! on a statement, and the cutting of a script into statements.
 
 mod copy;
+mod from_first;
+mod insert_alias;
 mod limits;
 mod script;
 mod spelling;

@@ -40,9 +40,10 @@ impl Script {
 
     /// Makes whatever follows the last `;` a statement.
     pub fn end(&mut self) {
-        let rest = std::mem::take(&mut self.unfinished);
-        self.scanned = 0;
-        self.complete.extend(trimmed(&rest));
+        if self.unfinished.len() > MAX_STATEMENT_BYTES || self.is_unfinished() {
+            self.complete.extend(trimmed(&self.unfinished));
+        }
+        (self.unfinished, self.scanned) = Default::default();
     }
 
     /// Whether a statement has begun and not ended. Comments do not begin one.

@@ -3,9 +3,11 @@
 use sqlparser::ast::{self, Expr, ObjectName, Query};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Token, Tokenizer};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
-use crate::{Copy, DIALECT, Error, MAX_STATEMENT_BYTES, Spellings, limits};
+use crate::{
+    Copy, DIALECT, Error, MAX_STATEMENT_BYTES, Spellings, from_first, insert_alias, limits,
+};
 
 /// Stack for each level of a tree: enough for any walk over it, in a debug build too.
 const STACK_BYTES_PER_LEVEL: usize = 32 << 10;
@@ -46,7 +48,12 @@ pub struct Parsed {
 
 /// Parses one statement, with or without its `;`.
 pub fn parse(sql: &str) -> Result<Parsed, Error> {
-    let (statement, spellings, depth) = parse_with(sql, statement)?;
+    let (mut tokens, spellings, depth) = tokenize(sql)?;
+    let alias = insert_alias::take(&mut tokens);
+    let mut statement = parse_all(tokens, statement)?;
+    if let (Statement::Standard(statement), Some(alias)) = (&mut statement, alias) {
+        insert_alias::restore(statement, alias);
+    }
     Ok(Parsed {
         statement,
         spellings,
@@ -56,19 +63,18 @@ pub fn parse(sql: &str) -> Result<Parsed, Error> {
 
 /// Parses a query, and tells the stack that walking its tree may take.
 pub fn parse_query(sql: &str) -> Result<(Box<Query>, usize), Error> {
-    let (query, _, depth) = parse_with(sql, |parser| parser.parse_query())?;
+    let (tokens, _, depth) = tokenize(sql)?;
+    let query = parse_all(tokens, |parser| parser.parse_query())?;
     Ok((query, depth * STACK_BYTES_PER_LEVEL))
 }
 
 /// Parses an expression.
 pub fn parse_expression(sql: &str) -> Result<Expr, Error> {
-    Ok(parse_with(sql, |parser| parser.parse_expr())?.0)
+    parse_all(tokenize(sql)?.0, |parser| parser.parse_expr())
 }
 
-fn parse_with<T>(
-    sql: &str,
-    rule: impl FnOnce(&mut Parser) -> Result<T, ParserError>,
-) -> Result<(T, Spellings, usize), Error> {
+/// The tokens, ready for the parser, with their spellings and the depth of their tree.
+fn tokenize(sql: &str) -> Result<(Vec<TokenWithSpan>, Spellings, usize), Error> {
     if sql.len() > MAX_STATEMENT_BYTES {
         return Err(Error::TooLong);
     }
@@ -76,7 +82,13 @@ fn parse_with<T>(
     let mut tokens = tokens.map_err(ParserError::from)?;
     let depth = limits::depth(&tokens)?;
     let spellings = Spellings::fold(&mut tokens);
+    Ok((from_first::add_select_star(tokens), spellings, depth))
+}
 
+fn parse_all<T>(
+    tokens: Vec<TokenWithSpan>,
+    rule: impl FnOnce(&mut Parser) -> Result<T, ParserError>,
+) -> Result<T, Error> {
     let mut parser = Parser::new(&DIALECT).with_tokens_with_locations(tokens);
     let parsed = rule(&mut parser)?;
     let mut expected = "end of statement";
@@ -84,7 +96,7 @@ fn parse_with<T>(
         expected = "one statement at a time";
     }
     match parser.peek_token() {
-        end if end.token == Token::EOF => Ok((parsed, spellings, depth)),
+        end if end.token == Token::EOF => Ok(parsed),
         found => Ok(parser.expected(expected, found)?),
     }
 }

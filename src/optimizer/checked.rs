@@ -1,6 +1,7 @@
 //! Replaces the operators and casts that can give a wrong number with functions that give an error, or
 //! the right one. As an analyzer rule it runs before constants are folded, so it covers those too.
 
+use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Datum};
@@ -18,6 +19,7 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_expr_common::datum::apply;
 use datafusion::scalar::ScalarValue;
+use itertools::Itertools;
 
 use super::{guards, rewrite_expressions, visible_columns};
 use crate::types;
@@ -49,21 +51,38 @@ pub(super) fn rewrite(expression: Expr, schema: &DFSchema) -> Result<Transformed
             let Some(operation) = operation(&expression, schema)? else {
                 return Ok(Transformed::no(expression));
             };
-            let function = Checked {
-                operation,
-                result: expression.get_type(schema)?,
-                signature: Signature::variadic_any(Volatility::Immutable),
-            };
-            let operands = match expression {
-                Expr::BinaryExpr(binary) => vec![*binary.left, *binary.right],
-                Expr::Negative(operand) => vec![*operand],
-                Expr::Cast(cast) => vec![*cast.expr],
-                Expr::TryCast(cast) => vec![*cast.expr],
+            let result = expression.get_type(schema)?;
+            let (first, second) = match expression {
+                Expr::BinaryExpr(binary) => (*binary.left, Some(*binary.right)),
+                Expr::Negative(operand) => (*operand, None),
+                Expr::Cast(cast) => (*cast.expr, None),
+                Expr::TryCast(cast) => (*cast.expr, None),
                 _ => unreachable!("no other expression has an operation"),
+            };
+            let (mut operations, mut operands) = into_chain(first);
+            operations.push(operation);
+            operands.extend(second);
+            let function = Checked {
+                name: format!("checked[{}]", operations.iter().join(" ")),
+                operations,
+                result,
+                signature: Signature::variadic_any(Volatility::Immutable),
             };
             Ok(Transformed::yes(ScalarUDF::from(function).call(operands)))
         })
     })
+}
+
+/// The operations that give `first`, and their operands. `a + b + c` is one call and not two, because
+/// DataFusion takes cubic time over deeply nested calls.
+fn into_chain(first: Expr) -> (Vec<Operation>, Vec<Expr>) {
+    match first {
+        Expr::ScalarFunction(call) => match call.func.inner().downcast_ref::<Checked>() {
+            Some(chain) => (chain.operations.clone(), call.args),
+            None => (Vec::new(), vec![Expr::ScalarFunction(call)]),
+        },
+        other => (Vec::new(), vec![other]),
+    }
 }
 
 /// A decimal literal that is cast to a float, as the nearest float. Arrow's can be one off, and then
@@ -80,7 +99,7 @@ fn float_literal(expression: &Expr) -> Result<Option<Expr>> {
     Ok(None)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Operation {
     Add,
     Subtract,
@@ -88,7 +107,22 @@ enum Operation {
     Divide,
     Remainder,
     Negate,
-    Cast { or_null: bool },
+    Cast { to: DataType, or_null: bool },
+}
+
+impl fmt::Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Add => "+",
+            Self::Subtract => "-",
+            Self::Multiply => "*",
+            Self::Divide => "/",
+            Self::Remainder => "%",
+            Self::Negate => "negate",
+            Self::Cast { to, or_null: false } => return write!(f, "cast({to})"),
+            Self::Cast { to, or_null: true } => return write!(f, "try_cast({to})"),
+        })
+    }
 }
 
 fn operation(expression: &Expr, schema: &DFSchema) -> Result<Option<Operation>> {
@@ -119,35 +153,30 @@ fn operation(expression: &Expr, schema: &DFSchema) -> Result<Option<Operation>> 
             _ => None,
         },
         Expr::Negative(_) if can_overflow()? => Some(Operation::Negate),
-        Expr::Cast(cast) if casts_otherwise(&cast.expr, &cast.field)? => {
-            Some(Operation::Cast { or_null: false })
-        }
-        Expr::TryCast(cast) if casts_otherwise(&cast.expr, &cast.field)? => {
-            Some(Operation::Cast { or_null: true })
-        }
+        Expr::Cast(cast) if casts_otherwise(&cast.expr, &cast.field)? => Some(Operation::Cast {
+            to: cast.field.data_type().clone(),
+            or_null: false,
+        }),
+        Expr::TryCast(cast) if casts_otherwise(&cast.expr, &cast.field)? => Some(Operation::Cast {
+            to: cast.field.data_type().clone(),
+            or_null: true,
+        }),
         _ => None,
     })
 }
 
+/// Applies operations in turn to its first operand. Those that need another take the next.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Checked {
-    operation: Operation,
+    name: String,
+    operations: Vec<Operation>,
     result: DataType,
     signature: Signature,
 }
 
 impl ScalarUDFImpl for Checked {
     fn name(&self) -> &str {
-        match self.operation {
-            Operation::Add => "checked_add",
-            Operation::Subtract => "checked_subtract",
-            Operation::Multiply => "checked_multiply",
-            Operation::Divide => "checked_divide",
-            Operation::Remainder => "checked_remainder",
-            Operation::Negate => "checked_negate",
-            Operation::Cast { or_null: false } => "checked_cast",
-            Operation::Cast { or_null: true } => "checked_try_cast",
-        }
+        &self.name
     }
 
     fn signature(&self) -> &Signature {
@@ -159,7 +188,8 @@ impl ScalarUDFImpl for Checked {
     }
 
     fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
-        let nullable = self.operation == Operation::Cast { or_null: true }
+        let is_try_cast = |step: &Operation| matches!(step, Operation::Cast { or_null: true, .. });
+        let nullable = self.operations.iter().any(is_try_cast)
             || call.arg_fields.iter().any(|field| field.is_nullable());
         Ok(Arc::new(Field::new(
             self.name(),
@@ -173,27 +203,39 @@ impl ScalarUDFImpl for Checked {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let (first, last) = (&call.args[0], &call.args[call.args.len() - 1]);
-        // `apply` takes two operands. An operation with one is given it twice.
-        apply(first, last, |left, right| {
-            let result = match self.operation {
-                Operation::Add => numeric::add(left, right)?,
-                Operation::Subtract => numeric::sub(left, right)?,
-                Operation::Multiply => numeric::mul(left, right)?,
-                Operation::Divide => without_zeros(numeric::div(left, right)?, right)?,
-                Operation::Remainder => without_zeros(numeric::rem(left, right)?, right)?,
-                Operation::Negate => numeric::neg(left.get().0)?,
-                Operation::Cast { or_null } => {
-                    let values = left.get().0;
-                    types::cast(&values.slice(0, values.len()), &self.result, or_null)
-                        .map_err(|error| ArrowError::ExternalError(Box::new(error)))?
-                }
+        let mut operands = call.args.into_iter();
+        let mut next = || operands.next().expect("each operation has its operands");
+        let mut value = next();
+        for operation in &self.operations {
+            let other = match operation {
+                Operation::Negate | Operation::Cast { .. } => value.clone(),
+                _ => next(),
             };
-            if let Some(decimals) = result.as_primitive_opt::<Decimal128Type>() {
-                decimals.validate_decimal_precision(decimals.precision())?;
+            value = apply(&value, &other, |left, right| operation.compute(left, right))?;
+        }
+        Ok(value)
+    }
+}
+
+impl Operation {
+    fn compute(&self, left: &dyn Datum, right: &dyn Datum) -> Result<ArrayRef, ArrowError> {
+        let result = match self {
+            Self::Add => numeric::add(left, right)?,
+            Self::Subtract => numeric::sub(left, right)?,
+            Self::Multiply => numeric::mul(left, right)?,
+            Self::Divide => without_zeros(numeric::div(left, right)?, right)?,
+            Self::Remainder => without_zeros(numeric::rem(left, right)?, right)?,
+            Self::Negate => numeric::neg(left.get().0)?,
+            Self::Cast { to, or_null } => {
+                let values = left.get().0;
+                types::cast(&values.slice(0, values.len()), to, *or_null)
+                    .map_err(|error| ArrowError::ExternalError(Box::new(error)))?
             }
-            Ok(result)
-        })
+        };
+        if let Some(decimals) = result.as_primitive_opt::<Decimal128Type>() {
+            decimals.validate_decimal_precision(decimals.precision())?;
+        }
+        Ok(result)
     }
 }
 

@@ -15,7 +15,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::coerce_plan_expr_for_schema;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, cast};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, Union, cast};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use sqlparser::ast::BinaryOperator;
@@ -40,7 +40,11 @@ impl AnalyzerRule for Coercion {
                     let predicate = std::mem::take(&mut filter.predicate);
                     filter.predicate = predicate.cast_to(&DataType::Boolean, &schema)?;
                 }
-                LogicalPlan::Union(union) => harmonize_inputs(&mut union.inputs)?,
+                LogicalPlan::Union(union) => {
+                    harmonize_inputs(&mut union.inputs)?;
+                    // Its own types date from before its inputs were coerced.
+                    *union = Union::try_new_with_loose_types(std::mem::take(&mut union.inputs))?;
+                }
                 LogicalPlan::Join(join) => {
                     for (left, right) in &mut join.on {
                         harmonize(vec![left, right], &schema)?;

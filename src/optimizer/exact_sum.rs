@@ -23,7 +23,7 @@ use datafusion::logical_expr::{
 use datafusion::scalar::ScalarValue;
 
 use crate::error::refuse;
-use crate::types::{self, type_name};
+use crate::types::type_name;
 
 /// Totals travel between stages as this, whatever their scale.
 const TOTAL: DataType = DataType::Decimal128(38, 0);
@@ -208,12 +208,17 @@ impl Totals {
         let sums = Decimal128Array::new(sums.into(), Some(present));
         Ok(match self.result {
             DataType::Float64 => {
-                let sums: ArrayRef = Arc::new(sums.with_data_type(self.input.clone()));
-                let sums = types::cast(&sums, &DataType::Float64, false)?;
-                let (sums, counts) = (sums.as_primitive::<Float64Type>(), Int64Array::from(counts));
-                Arc::new(binary::<_, _, _, Float64Type>(sums, &counts, |s, n| {
-                    s / n as f64
-                })?)
+                let DataType::Decimal128(_, scale) = self.input else {
+                    unreachable!("only the average of decimals is a double");
+                };
+                // One division, so one rounding: the average of 0.1, 0.2 and 0.3 is 0.2.
+                let unit = 10f64.powi(scale.into());
+                let mean = |sum, count| sum as f64 / (count as f64 * unit);
+                Arc::new(binary::<_, _, _, Float64Type>(
+                    &sums,
+                    &Int64Array::from(counts),
+                    mean,
+                )?)
             }
             DataType::Int64 => self.narrowed::<Int64Type>(&sums)?,
             DataType::UInt64 => self.narrowed::<UInt64Type>(&sums)?,

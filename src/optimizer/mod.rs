@@ -5,6 +5,7 @@ mod checked;
 mod coercion;
 mod exact_sum;
 mod guards;
+mod intervals;
 
 use std::sync::Arc;
 
@@ -26,7 +27,9 @@ pub(crate) fn build_state(builder: SessionStateBuilder) -> Result<SessionState> 
         Arc::new(Coercion),
         Arc::new(checked::CheckedArithmetic),
     ]);
-    (builder.expr_planners().get_or_insert_default()).insert(0, Arc::new(DecimalDivision));
+    let planners = builder.expr_planners().get_or_insert_default();
+    planners.insert(0, Arc::new(intervals::IntervalScaling));
+    planners.insert(1, Arc::new(DecimalDivision));
     let mut state = builder.build();
     for function in exact_sum::functions() {
         state.register_udaf(Arc::new(function))?;

@@ -5,11 +5,12 @@ mod execute;
 mod names;
 mod normalize;
 mod relations;
+mod using;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field};
 use chrono::DateTime;
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -105,7 +106,7 @@ impl<'a> Planner<'a> {
         let mut context = self.context(normalizer.names);
         context.supplied = supplied.table;
         let stack_bytes = context.open(normalizer.relations, depth).await?;
-        let mut scope = PlannerContext::new();
+        let mut scope = self.scope();
         scope.set_table_schema(supplied.values_schema);
         let statement = ast::Statement::Query(Box::new(query));
         let plan =
@@ -148,8 +149,7 @@ impl<'a> Planner<'a> {
             );
         }
         let context = self.context(normalizer.names);
-        let logical =
-            SqlToRel::new(&context).sql_to_expr(sql, schema, &mut PlannerContext::new())?;
+        let logical = SqlToRel::new(&context).sql_to_expr(sql, schema, &mut self.scope())?;
         Ok(self
             .state
             .create_physical_expr(self.simplify(logical, schema)?, schema)?)
@@ -201,6 +201,13 @@ impl<'a> Planner<'a> {
     /// As in PostgreSQL, `now()` is when the transaction began.
     fn now(self) -> Option<DateTime<chrono::Utc>> {
         DateTime::from_timestamp_micros(self.transaction.now())
+    }
+
+    /// Tells the planner the parameters' types, which it would otherwise guess from their neighbours.
+    fn scope(self) -> PlannerContext {
+        let field = |value: &ScalarValue| Some(Arc::new(Field::new("", value.data_type(), true)));
+        let fields = self.parameters.iter().map(field);
+        PlannerContext::new().with_prepare_param_data_types(fields.collect())
     }
 
     fn context(self, names: Names) -> Context<'a> {

@@ -4,8 +4,7 @@
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{
-    CastKind, DataType, Expr, Query, Select, SelectFlavor, SelectItem, SetExpr, TableFactor, Value,
-    VisitMut, VisitorMut,
+    CastKind, DataType, Expr, Query, Select, SetExpr, TableFactor, Value, VisitMut, VisitorMut,
 };
 use terrane_sql::Spellings;
 
@@ -98,12 +97,14 @@ impl VisitorMut for Normalizer<'_> {
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-        if select.flavor == SelectFlavor::FromFirstNoSelect {
-            select.projection = vec![SelectItem::Wildcard(Default::default())];
-        }
-        select.flavor = SelectFlavor::Standard;
         self.names
             .make_unique(&mut select.projection, self.depth == 1);
+        ControlFlow::Continue(())
+    }
+
+    /// After its tables, so that files have their names.
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        super::using::qualify_in_where(select);
         ControlFlow::Continue(())
     }
 

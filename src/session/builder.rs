@@ -18,6 +18,9 @@ use super::Database;
 use crate::error::refuse;
 use crate::{Clock, Result, SystemClock, files, optimizer};
 
+/// What to allow for each spilled run that is being merged: a few batches of wide rows.
+const SPILLED_RUN_BYTES: usize = 16 << 20;
+
 /// Opens a [`Database`] with other than the default settings. None of them is saved.
 #[derive(Clone, Debug)]
 pub struct DatabaseBuilder {
@@ -152,6 +155,8 @@ impl DatabaseBuilder {
         let reserve = &mut options.execution.sort_spill_reservation_bytes;
         *reserve = (*reserve).min(query_bytes as usize / 16 / options.execution.target_partitions);
 
+        // Unchecked, one thread's merge of its spilled runs takes the whole pool, and the others fail.
+        let fan_in = query_bytes as usize / options.execution.target_partitions / SPILLED_RUN_BYTES;
         let pool = FairSpillPool::new(query_bytes as usize);
         let pool = TrackConsumersPool::new(pool, NonZeroUsize::MIN);
         // A remembered listing would hide the files that were added to a folder since.
@@ -160,6 +165,7 @@ impl DatabaseBuilder {
             .with_file_statistics_cache_limit(0);
         let runtime = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::new(pool))
+            .with_max_spill_merge_fan_in(fan_in.max(2))
             .with_cache_manager(caches);
         let builder = SessionStateBuilder::new().with_config(config);
         Ok(optimizer::build_state(

@@ -14,7 +14,13 @@ const CHANGED_A_ROW: &str = "changed a row that this one changes";
 /// Checks the names, definitions and whole tables that `write` relies on.
 pub(super) fn check_catalog(newest: &Snapshot, write: &Write) -> Result<()> {
     let name_is_unchanged = |name: &str| {
-        if newest.names.get(name) == write.base.names.get(name) {
+        // Names that differ only in letter case are one name.
+        let folded = name.to_lowercase();
+        let find = |snapshot: &Snapshot| {
+            let found = (snapshot.names.iter()).find(|(other, _)| other.to_lowercase() == folded);
+            found.map(|(_, relation)| relation.clone())
+        };
+        if Arc::ptr_eq(&newest.names, &write.base.names) || find(newest) == find(&write.base) {
             return Ok(());
         }
         Err(Error::Conflict {

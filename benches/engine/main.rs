@@ -1,0 +1,62 @@
+//! Benchmarks of terrane alone: `cargo bench --bench engine -- NAME`.
+//!
+//! They count requests and bytes, or follow a long run, so they print tables of their own.
+
+mod layouts;
+mod upserts;
+
+use terrane::arrow::array::AsArray;
+use terrane::arrow::compute::cast;
+use terrane::arrow::datatypes::{DataType, Float64Type};
+use terrane::{Result, Session};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const MIB: f64 = (1 << 20) as f64;
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let names: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|a| !a.starts_with('-'))
+        .collect();
+    let wanted = |name: &str| names.is_empty() || names.iter().any(|given| given == name);
+    // First, while the process holds no other benchmark's memory.
+    if wanted("soak") {
+        upserts::soak().await?;
+    }
+    if wanted("upserts") {
+        upserts::batches().await?;
+    }
+    if wanted("wide") {
+        layouts::wide().await?;
+    }
+    if wanted("unasked") {
+        layouts::unasked().await?;
+    }
+    if wanted("hot") {
+        layouts::hot_columns().await?;
+    }
+    if wanted("tpcds") {
+        layouts::tpcds().await?;
+    }
+    Ok(())
+}
+
+/// Runs a statement to its end, and returns its first row as numbers.
+async fn run(session: &mut Session, sql: &str) -> Result<Vec<f64>> {
+    let batches = session.sql(sql).await?.collect().await?;
+    let first = batches.iter().find(|batch| batch.num_rows() > 0);
+    let number = |column| {
+        let numbers = cast(column, &DataType::Float64).ok();
+        numbers.map_or(f64::NAN, |numbers| {
+            numbers.as_primitive::<Float64Type>().value(0)
+        })
+    };
+    Ok(first
+        .iter()
+        .flat_map(|batch| batch.columns())
+        .map(|c| number(c))
+        .collect())
+}

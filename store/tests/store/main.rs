@@ -1,0 +1,8 @@
+//! The store against models, under crashes, failures and damage.
+
+mod crashes;
+mod damage;
+mod disk;
+mod fixture;
+mod objects;
+mod rewrites;

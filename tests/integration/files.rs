@@ -1,0 +1,187 @@
+//! Files as tables, and COPY.
+
+use std::fs;
+
+use tempfile::TempDir;
+use terrane::{Database, Session};
+
+use crate::fixture::{refusal, run};
+
+struct Folder(TempDir);
+
+impl Folder {
+    async fn new() -> (Self, Session) {
+        let session = Database::open(":memory:").await.unwrap().session();
+        (Self(tempfile::tempdir().unwrap()), session)
+    }
+
+    /// The file's name as SQL.
+    fn name(&self, name: &str) -> String {
+        format!("'{}'", self.0.path().join(name).display())
+    }
+
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> String {
+        fs::write(self.0.path().join(name), contents).unwrap();
+        self.name(name)
+    }
+}
+
+#[tokio::test]
+async fn every_format_gives_back_what_was_copied_to_it() {
+    let (folder, mut session) = Folder::new().await;
+    let columns =
+        "\"Id\" BIGINT, x DOUBLE, note TEXT, at TIMESTAMP, price DECIMAL(20, 2), tags TEXT[]";
+    run(&mut session, &format!("CREATE TABLE t ({columns})")).await;
+    let rows = "(1, 0.1, 'a, \"b\"\né', '2024-03-01 08:00:10.25', 12.30, ['p', 'q']), (2, NULL, '007', NULL, NULL, NULL)";
+    run(&mut session, &format!("INSERT INTO t VALUES {rows}")).await;
+    let expected = run(&mut session, "FROM t").await;
+    for name in [
+        "t.parquet",
+        "t.csv",
+        "t [1].TSV",
+        "t.csv.gz",
+        "t.json",
+        "t.jsonl.zst",
+    ] {
+        let file = folder.name(name);
+        let copied = session.sql(&format!("COPY t TO {file}")).await.unwrap();
+        assert_eq!(copied.rows_affected(), Some(2));
+        run(
+            &mut session,
+            &format!("CREATE OR REPLACE TABLE back ({columns})"),
+        )
+        .await;
+        run(&mut session, &format!("COPY back FROM {file}")).await;
+        assert_eq!(run(&mut session, "FROM back").await, expected, "{name}");
+        assert_eq!(
+            run(&mut session, &format!("SELECT x FROM {file} WHERE id = 1")).await,
+            "0.1"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_csv_columns_type_fits_its_every_row() {
+    let (folder, mut session) = Folder::new().await;
+    let rows = "1,731,2024-03-01,true,1,,2024-03-01T08:00:00Z\r\n".repeat(20_000);
+    let last = "1.5,00731,2024-03-01 08:15:00,FALSE,2,,2024-03-01 08:00:00+02:00";
+    let file = folder.write(
+        "t.csv",
+        format!("\u{feff}Late,zip,at,ok,n,N,\r\n{rows}{last}"),
+    );
+    run(&mut session, &format!("CREATE TABLE t AS FROM {file}")).await;
+    assert_eq!(
+        run(
+            &mut session,
+            "SELECT column_name, data_type FROM information_schema.columns"
+        )
+        .await,
+        "Late double precision\nzip text\nat timestamp\nok boolean\nn bigint\nN_1 text\ncolumn6 timestamptz"
+    );
+    assert_eq!(
+        run(&mut session, "FROM t OFFSET 20000").await,
+        "1.5 00731 2024-03-01 08:15:00 false 2 NULL 2024-03-01 06:00:00+00:00"
+    );
+}
+
+#[tokio::test]
+async fn a_first_row_is_a_header_only_if_it_looks_like_one() {
+    let (folder, mut session) = Folder::new().await;
+    run(
+        &mut session,
+        "CREATE TABLE t (id INT, x DOUBLE, name TEXT DEFAULT 'none')",
+    )
+    .await;
+    for (contents, options) in [
+        ("1,0.5,a\n", ""),
+        ("X,id\n0.5,2\n", ""),
+        ("key,value,label\n3,0.5,c\n", ""),
+        ("1;2;3\n4;0.5;d\n", "(HEADER, DELIMITER ';')"),
+        ("", ""),
+    ] {
+        run(
+            &mut session,
+            &format!("COPY t FROM {} {options}", folder.write("t.csv", contents)),
+        )
+        .await;
+    }
+    assert_eq!(
+        run(&mut session, "FROM t").await,
+        "1 0.5 a\n2 0.5 none\n3 0.5 c\n4 0.5 d"
+    );
+
+    let file = folder.write("bare.txt", "1|a\n2|b\n");
+    assert_eq!(
+        run(
+            &mut session,
+            &format!("SELECT sum(column0) FROM read_csv({file}, delim => '|')")
+        )
+        .await,
+        "3"
+    );
+}
+
+#[tokio::test]
+async fn a_glob_finds_the_files_that_are_there_now() {
+    let (folder, mut session) = Folder::new().await;
+    let total = format!("SELECT sum(n) FROM {}", folder.name("part-*.csv"));
+    folder.write("part-1.csv", "n\n1\n");
+    assert_eq!(run(&mut session, &total).await, "1");
+    folder.write("part-2.csv", "n\n2.5\n");
+    assert_eq!(run(&mut session, &total).await, "3.5");
+    folder.write("part-3.csv", "m\n4\n");
+    assert!(
+        refusal(&mut session, &total)
+            .await
+            .to_string()
+            .contains("part-3.csv has other columns")
+    );
+
+    let array = folder.write("a.json", "[{\"N\": 1},\n {\"N\": 2}]");
+    assert_eq!(
+        run(&mut session, &format!("SELECT sum(a.n) FROM {array}")).await,
+        "3"
+    );
+}
+
+#[tokio::test]
+async fn a_bad_file_is_named_with_the_cause_and_loads_nothing() {
+    let (folder, mut session) = Folder::new().await;
+    run(&mut session, "CREATE TABLE t (id INT, x DOUBLE)").await;
+    for (name, contents, cause) in [
+        ("short.csv", &b"id,x\n1,2\n3\n"[..], "line 3"),
+        ("word.csv", b"id,x\n1,2\n3,fast\n", "'fast'"),
+        ("first.csv", b"1,fast\n3,4\n", "'fast'"),
+        ("swapped.csv", b"x,key\n1,2\n", "\"key\""),
+        ("cut.parquet", b"PAR1 and no more", "footer"),
+        ("cut.json", b"{\"id\": 1}\n{\"id\": ", "EOF"),
+        ("what.xlsx", b"", "format"),
+    ] {
+        let error = refusal(
+            &mut session,
+            &format!("COPY t FROM {}", folder.write(name, contents)),
+        )
+        .await;
+        assert!(
+            error.to_string().contains(name) && error.to_string().contains(cause),
+            "{error}"
+        );
+    }
+    let missing = refusal(&mut session, &format!("FROM {}", folder.name("none.csv"))).await;
+    assert_eq!(missing.sqlstate(), "58P01");
+    assert_eq!(run(&mut session, "SELECT count(*) FROM t").await, "0");
+}
+
+#[tokio::test]
+async fn a_failed_export_leaves_the_old_file() {
+    let (folder, mut session) = Folder::new().await;
+    let file = folder.write("out.csv", "old");
+    let copy =
+        format!("COPY (SELECT 1 / (i - 50000) FROM generate_series(1, 60000) g(i)) TO {file}");
+    assert_eq!(refusal(&mut session, &copy).await.sqlstate(), "22012");
+    assert_eq!(fs::read_dir(folder.0.path()).unwrap().count(), 1);
+    assert_eq!(
+        fs::read_to_string(folder.0.path().join("out.csv")).unwrap(),
+        "old"
+    );
+}

@@ -1,0 +1,12 @@
+//! terrane through its public interfaces: SQL scripts, the Rust API and the command line.
+
+mod api;
+mod command_line;
+mod concurrency;
+mod differential;
+mod files;
+mod fixture;
+mod kills;
+mod layouts;
+mod s3;
+mod scripts;
