@@ -57,7 +57,9 @@ def is_right(record: Record, rows: list[list[str]]) -> bool:
 
     _, letters, order = [*record.head, "nosort"][:3]
     spelled = [list(map(spell, row, letters)) for row in rows]
-    values = [value for row in (sorted(spelled) if order == "rowsort" else spelled) for value in row]
+    values = [
+        value for row in (sorted(spelled) if order == "rowsort" else spelled) for value in row
+    ]
     if order == "valuesort":
         values.sort()
     digest = hashlib.md5("".join(f"{value}\n" for value in values).encode()).hexdigest()
@@ -93,7 +95,9 @@ def run_file(file: Path, limit: int, database: str) -> Counter[str]:
             except Refused as error:
                 outcome, detail = "missed" if stock_answered else "refused", str(error)
             if outcome in ("wrong", "missed"):
-                print(f"{outcome}: {record.sql}\n  {detail[:300]}\n  expected {record.expected[:5]}")
+                print(
+                    f"{outcome}: {record.sql}\n  {detail[:300]}\n  expected {record.expected[:5]}"
+                )
             counts.update({"queries": 1, outcome: 1, "DataFusion answers": stock_answered})
     return counts
 

@@ -36,7 +36,7 @@ def load_peer(database: Path, folder: Path) -> duckdb.DuckDBPyConnection:
 
 
 def same(found: list[list[str]], expected: list[tuple[object, ...]]) -> bool:
-    """Whether the rows are equal. Only floats get a tolerance, and only ties may differ in order."""
+    """Whether the rows are equal. Only floats get a tolerance; another order is reported."""
 
     def equal(text: str, value: object) -> bool:
         if value is None or text == "":

@@ -83,7 +83,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    print(f"batch rows    terrane rows/s    DuckDB rows/s    speed-up  (DuckDB {duckdb.__version__})")
+    print(
+        f"batch rows    terrane rows/s    DuckDB rows/s    speed-up  (DuckDB {duckdb.__version__})"
+    )
     for size, count in CASES:
         with tempfile.TemporaryDirectory() as folder:
             compare(size, count, arguments.rounds, Path(folder))

@@ -65,7 +65,11 @@ impl Advice {
             .is_some_and(|now| now.id() == self.table.id() && now.layout() == self.table.layout());
         if self.chosen != self.current && unchanged {
             transaction.set_layout(self.table.id(), self.layout())?;
-            transaction.commit().await?;
+            match transaction.commit().await {
+                // Someone else has just set it, and their choice stands.
+                Err(terrane_store::Error::Conflict { .. }) => return Ok(()),
+                committed => committed?,
+            }
             if let Some(window) = history.edit().windows.get_mut(&self.table.id()) {
                 (window.rearranged_at, window.waste) = (window.total, 0.0);
             }

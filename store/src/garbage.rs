@@ -7,7 +7,7 @@
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
@@ -15,14 +15,13 @@ use crate::Snapshot;
 use crate::storage::{DATA, Listed};
 
 struct Tracked {
-    path: String,
     users: Option<Weak<str>>,
     /// When it may be deleted, once it is known to be unused.
     due: Option<Instant>,
 }
 
 pub(crate) struct Garbage {
-    files: Mutex<Vec<Tracked>>,
+    files: Mutex<HashMap<String, Tracked>>,
     grace: Duration,
 }
 
@@ -36,10 +35,9 @@ impl Garbage {
         let orphans = found
             .into_iter()
             .filter(|file| is_ours(&file.path) && !used.contains(&Arc::from(file.path.as_str())))
-            .map(|file| Tracked {
-                path: file.path,
-                users: None,
-                due: file.past_grace.then(Instant::now),
+            .map(|file| {
+                let due = file.past_grace.then(Instant::now);
+                (file.path, Tracked { users: None, due })
             });
         Self {
             files: Mutex::new(used.iter().copied().map(tracked).chain(orphans).collect()),
@@ -50,32 +48,35 @@ impl Garbage {
     /// A name for a new data file, which is deleted again unless a commit keeps it.
     pub fn new_path(&self) -> Arc<str> {
         let path = format!("{DATA}/{}.parquet", Uuid::new_v4().simple()).into();
-        self.files.lock().push(tracked(&path));
+        self.files.lock().extend([tracked(&path)]);
         path
     }
 
-    /// Takes the files to delete now, and tells whether any file fell out of use since the last call.
-    pub fn take_due(&self) -> (Vec<String>, bool) {
+    /// The files to delete now, and whether any file fell out of use since the last call.
+    pub fn due(&self) -> (Vec<String>, bool) {
         let now = Instant::now();
-        let mut newly_unused = false;
-        let mut files = self.files.lock();
-        let due = files.extract_if(.., |file| {
+        let (mut due, mut newly_unused) = (Vec::new(), false);
+        for (path, file) in self.files.lock().iter_mut() {
             if file.due.is_none() && file.users.as_ref().is_none_or(|u| u.strong_count() == 0) {
                 file.due = Some(now + self.grace);
                 newly_unused = true;
             }
-            file.due.is_some_and(|due| due <= now)
-        });
-        (due.map(|file| file.path).collect(), newly_unused)
+            if file.due.is_some_and(|due| due <= now) {
+                due.push(path.clone());
+            }
+        }
+        (due, newly_unused)
+    }
+
+    /// Notes that a file has been deleted.
+    pub fn forget(&self, path: &str) {
+        self.files.lock().remove(path);
     }
 }
 
-fn tracked(path: &Arc<str>) -> Tracked {
-    Tracked {
-        path: path.to_string(),
-        users: Some(Arc::downgrade(path)),
-        due: None,
-    }
+fn tracked(path: &Arc<str>) -> (String, Tracked) {
+    let users = Some(Arc::downgrade(path));
+    (path.to_string(), Tracked { users, due: None })
 }
 
 /// Whether the store could have made this name. Files that a person put there are left alone.

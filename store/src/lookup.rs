@@ -21,7 +21,7 @@ const PATIENCE: Duration = Duration::from_micros(500);
 #[derive(Debug, Default)]
 pub(crate) struct TableIndex {
     pub keys: KeyIndex,
-    /// From this commit on, a key that has no entry had no row.
+    /// From this version of the table on, a key that has no entry had no row.
     pub complete_since: u64,
 }
 
@@ -90,9 +90,7 @@ impl TableReader {
                     let entry = match (own, &self.base, &index) {
                         (Some(own), ..) => Some(own),
                         (None, None, _) => Some(Entry::VACANT),
-                        (None, Some((base, commit)), Some(index)) => {
-                            index.entry_at(base, *commit, keys, row)
-                        }
+                        (None, Some(base), Some(index)) => index.entry_at(base, keys, row),
                         (None, Some(_), None) => None,
                     };
                     if entry.is_none() {
@@ -147,7 +145,13 @@ impl TableReader {
             }
         };
         let columns = KeyedRows::columns(definition);
-        for segment in &self.table.segments {
+        // A transaction's own rows are all in its own index.
+        let committed = |s: &&Segment| {
+            self.base
+                .as_ref()
+                .is_none_or(|base| s.id < base.next_segment)
+        };
+        for segment in self.table.segments.iter().filter(committed) {
             let row_groups: Vec<_> = (0..segment.row_group_count())
                 .filter(|&row_group| may_hold_one(segment, row_group))
                 .collect();
@@ -170,11 +174,11 @@ impl TableReader {
 }
 
 impl TableIndex {
-    /// The key's entry as it was at `commit`, when the table was `base`; `None` if that is lost.
-    fn entry_at(&self, base: &Table, commit: u64, keys: &Keys, row: usize) -> Option<Entry> {
+    /// The key's entry as it was when the table was `base`; `None` if that is lost.
+    fn entry_at(&self, base: &Table, keys: &Keys, row: usize) -> Option<Entry> {
         let entry = self.keys.get(keys, row).filter(|e| *e != Entry::VACANT);
         let Some(entry) = entry else {
-            return (self.complete_since <= commit).then_some(Entry::VACANT);
+            return (self.complete_since <= base.version).then_some(Entry::VACANT);
         };
         let (segment, position) = (entry.address.segment(), entry.address.position());
         let written_since = segment >= base.next_segment

@@ -46,16 +46,35 @@ pub(crate) async fn lock_folder(
 }
 
 pub(crate) async fn recover(storage: &Storage) -> Result<Recovered> {
-    let data_files = storage.list(DATA).await?;
-    let manifests = storage.list(MANIFEST).await?;
-    let number = match manifests.iter().filter_map(Listed::number).max() {
-        Some(number) => number,
-        None => {
+    loop {
+        let data_files = storage.list(DATA).await?;
+        let Some(number) = newest(storage).await? else {
             create(storage, &data_files).await?;
-            0
+            return recover_from(storage, 0, data_files).await;
+        };
+        let recovered = recover_from(storage, number, data_files).await;
+        // On an object store, another process's checkpoint may have deleted the log meanwhile.
+        if newest(storage).await? == Some(number) {
+            return recovered;
         }
-    };
+    }
+}
 
+/// The number of the newest manifest.
+pub(crate) async fn newest(storage: &Storage) -> Result<Option<u64>> {
+    Ok(storage
+        .list(MANIFEST)
+        .await?
+        .iter()
+        .filter_map(Listed::number)
+        .max())
+}
+
+async fn recover_from(
+    storage: &Storage,
+    number: u64,
+    data_files: Vec<Listed>,
+) -> Result<Recovered> {
     let path = numbered(MANIFEST, number);
     let name = storage.describe(&path);
     let payload = frame::read_file(&name, &storage.get(&path, None).await?)?;

@@ -31,8 +31,8 @@ pub const MERGE_DISTANCE: u64 = 1 << 20;
 pub struct TableReader {
     pub(crate) shared: Arc<Shared>,
     pub(crate) table: Arc<Table>,
-    /// The committed table under it and the number of that commit, unless the table is new.
-    pub(crate) base: Option<(Arc<Table>, u64)>,
+    /// The committed table under it, unless the table is new.
+    pub(crate) base: Option<Arc<Table>>,
     /// The keys that the transaction has written.
     pub(crate) own_keys: Option<Arc<RwLock<KeyIndex>>>,
     pub(crate) io: Arc<IoCounters>,

@@ -132,10 +132,10 @@ impl Store {
     }
 
     /// Begins a transaction that keeps others from committing rows to `table` until it ends, so that
-    /// its own writes there cannot conflict. It must write to no other table.
+    /// its own writes there cannot conflict.
     pub async fn begin_exclusive(&self, table: TableId) -> Transaction {
         let turn = self.shared.turn(table).write_owned().await;
-        Transaction::new(self.clone(), Some((table, turn)))
+        Transaction::new(self.clone(), Some(turn))
     }
 
     /// Whether this process may commit unasked. On an object store, where a commit shuts out every

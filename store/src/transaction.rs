@@ -32,7 +32,7 @@ pub struct Transaction {
     io: Arc<IoCounters>,
     catalog: Vec<Change>,
     pub(crate) written: BTreeMap<TableId, Written>,
-    exclusive: Option<(TableId, OwnedRwLockWriteGuard<()>)>,
+    exclusive: Option<OwnedRwLockWriteGuard<()>>,
 }
 
 /// What the private snapshot does not show about the writes to one table.
@@ -71,10 +71,7 @@ impl Admitted {
 }
 
 impl Transaction {
-    pub(crate) fn new(
-        store: Store,
-        exclusive: Option<(TableId, OwnedRwLockWriteGuard<()>)>,
-    ) -> Self {
+    pub(crate) fn new(store: Store, exclusive: Option<OwnedRwLockWriteGuard<()>>) -> Self {
         let base = store.snapshot();
         Self {
             now: store.shared.options.clock.now_micros(),
@@ -109,7 +106,7 @@ impl Transaction {
         TableReader {
             shared: self.store.shared.clone(),
             table: self.view.tables[&table].at(self.now),
-            base: base.map(|base| (base.clone(), self.base.commit)),
+            base: base.cloned(),
             own_keys: self.written.get(&table).map(|written| written.keys.clone()),
             io: self.io.clone(),
         }
@@ -295,17 +292,16 @@ impl Transaction {
     async fn send(self, tables: Vec<TableWrite>) -> Result<usize> {
         let shared = &self.store.shared;
         let mut turns = Vec::new();
-        for table in &tables {
-            if (self.exclusive.as_ref()).is_none_or(|(id, _)| *id != table.id) {
-                shared.wait_for_flushes(table.id).await;
-                turns.push(shared.turn(table.id).read_owned().await);
-            }
+        // Waiting for one turn while holding another alone could deadlock. Turns only spare retries.
+        for table in tables.iter().filter(|_| self.exclusive.is_none()) {
+            shared.wait_for_flushes(table.id).await;
+            turns.push(shared.turn(table.id).read_owned().await);
         }
         let write = Write {
             base: self.base,
             catalog: self.catalog,
             tables,
-            _turns: (turns, self.exclusive.map(|(_, turn)| turn)),
+            _turns: (turns, self.exclusive),
         };
         shared.commit(write.into(), self.io).await
     }

@@ -41,6 +41,10 @@ async fn a_transaction_conflicts_with_a_drop_and_a_drop_with_unseen_rows() {
     for (inside, meanwhile) in [
         ("INSERT INTO t VALUES (1)", "DROP TABLE t"),
         ("DROP TABLE t", "INSERT INTO t VALUES (1)"),
+        (
+            "ALTER TABLE t SET (layout = 'auto')",
+            "ALTER TABLE t SET (layout = 'single')",
+        ),
         ("TRUNCATE t", "INSERT INTO t VALUES (1)"),
         ("UPDATE t SET i = 1", "TRUNCATE t"),
         ("CREATE TABLE u (i INT)", "CREATE VIEW u AS SELECT 1"),
@@ -67,6 +71,7 @@ async fn lone_statements_never_conflict_and_lose_no_update() {
         "UPDATE t SET n = n + 1 WHERE id = 1",
         "UPDATE t SET n = n + 1",
         "INSERT INTO t VALUES (1, 0) ON CONFLICT (id) DO UPDATE SET n = n + 1",
+        "INSERT OR REPLACE INTO t SELECT id, n + 1 FROM t WHERE id = 1",
         "INSERT OR REPLACE INTO t VALUES (2, 0)",
     ];
     let writers = writers.map(|sql| {
@@ -84,7 +89,7 @@ async fn lone_statements_never_conflict_and_lose_no_update() {
             "SELECT n FROM t WHERE id IN (1, 3) ORDER BY id"
         )
         .await,
-        "120\n40"
+        "160\n40"
     );
 }
 
@@ -162,4 +167,51 @@ async fn transfers_keep_their_total_while_tables_are_compacted_and_rearranged() 
         .await,
         "180 180"
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn retries_that_write_several_tables_do_not_deadlock() {
+    let db = Database::open(":memory:").await.unwrap();
+    run(&mut db.session(), "CREATE TABLE a (i INT)").await;
+    run(&mut db.session(), "CREATE TABLE b (i INT)").await;
+    let writers = [
+        "TRUNCATE a, b",
+        "TRUNCATE b, a",
+        "INSERT INTO a VALUES (1)",
+        "INSERT INTO b VALUES (1)",
+    ]
+    .map(|sql| {
+        let mut session = db.session();
+        tokio::spawn(async move {
+            for _ in 0..200 {
+                let outcome = try_run(&mut session, sql).await;
+                assert!(outcome.is_ok() || outcome.is_err_and(|e| e.kind() == ErrorKind::Conflict));
+            }
+        })
+    });
+    futures::future::try_join_all(writers).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_row_that_expires_under_two_transactions_is_not_written_twice() {
+    let clock = Arc::<terrane::ManualClock>::default();
+    let db = Database::builder()
+        .clock(clock.clone())
+        .open(":memory:")
+        .await
+        .unwrap();
+    let mut sessions = [db.session(), db.session()];
+    let create =
+        "CREATE TABLE t WITH (event_time = 'at', valid_for = '1 second') AS SELECT now() AS at";
+    run(&mut db.session(), create).await;
+    for session in &mut sessions {
+        run(session, "BEGIN").await;
+        run(session, "UPDATE t SET at = at + INTERVAL '1 hour'").await;
+    }
+    clock.advance(std::time::Duration::from_secs(2));
+    run(&mut db.session(), "OPTIMIZE t").await;
+    for session in &mut sessions {
+        assert_eq!(refusal(session, "COMMIT").await.kind(), ErrorKind::Conflict);
+    }
+    assert_eq!(run(&mut db.session(), "SELECT count(*) FROM t").await, "0");
 }

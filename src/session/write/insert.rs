@@ -28,6 +28,25 @@ enum Resolution<'a> {
     Update(&'a DoUpdate),
 }
 
+/// The rows to insert.
+struct Source {
+    /// Those of their columns in the table.
+    places: Vec<usize>,
+    rows: SendableRecordBatchStream,
+    /// Whether they may come from the table itself.
+    reads_target: bool,
+}
+
+impl Source {
+    fn of(places: Vec<usize>, batch: RecordBatch) -> Self {
+        Self {
+            places,
+            rows: stream_of(vec![batch]),
+            reads_target: false,
+        }
+    }
+}
+
 impl Execution<'_> {
     pub(in crate::session) async fn insert(
         &mut self,
@@ -54,7 +73,11 @@ impl Execution<'_> {
             None => plain_name(name)?,
         };
         let mut returning = Returning::new(insert.returning.as_deref(), alias, &target, false);
-        let (places, source) = self.insert_source(insert, with, &target).await?;
+        let Source {
+            places,
+            rows: source,
+            reads_target,
+        } = self.insert_source(insert, with, &target).await?;
         let feed = target.feed(self.planner(), places)?;
 
         let count = match resolution {
@@ -65,7 +88,8 @@ impl Execution<'_> {
             }
             Resolution::Simple(on_conflict) => {
                 let staged = feed.stage(source, false).await?;
-                if returning.is_none() {
+                // Rows made from the table's own must conflict if those have changed since.
+                if returning.is_none() && !(reads_target && on_conflict == OnConflict::Replace) {
                     return self.store_rows(staged, on_conflict).await;
                 }
                 self.insert_now(&target, staged, on_conflict, &mut returning)
@@ -133,16 +157,15 @@ impl Execution<'_> {
         Ok(admitted.count())
     }
 
-    /// The rows to insert, and the places of their columns.
     async fn insert_source(
         &self,
         insert: &Insert,
         with: Option<&With>,
         target: &Target,
-    ) -> Result<(Vec<usize>, SendableRecordBatchStream)> {
+    ) -> Result<Source> {
         let Some(source) = &insert.source else {
             // DEFAULT VALUES: one row, with no column given.
-            return Ok((Vec::new(), stream_of(vec![rows_of(Vec::new(), 1)?])));
+            return Ok(Source::of(Vec::new(), rows_of(Vec::new(), 1)?));
         };
         let names: Vec<_> = insert.columns.iter().map(column_name).try_collect()?;
         let places = target.listed(&names)?;
@@ -159,7 +182,7 @@ impl Execution<'_> {
             && source.fetch.is_none()
             && let Some(batch) = literals::batch(self.planner(), values, &types)
         {
-            return Ok((places, stream_of(vec![batch])));
+            return Ok(Source::of(places, batch));
         }
 
         let (mut query, mut supplied) = (source_of(insert, with)?, Supplied::default());
@@ -177,7 +200,13 @@ impl Execution<'_> {
             }
         }
         let planned = self.planner().query_with(query, supplied).await?;
-        Ok((places, self.planner().execute(planned).await?))
+        let (snapshot, own) = (self.transaction.snapshot(), &target.definition().name);
+        let may_be_own = |name: &String| name == own || snapshot.view(name).is_some();
+        Ok(Source {
+            places,
+            reads_target: planned.depends_on.iter().any(may_be_own),
+            rows: self.planner().execute(planned).await?,
+        })
     }
 }
 

@@ -38,7 +38,14 @@ pub(super) fn check_catalog(newest: &Snapshot, write: &Write) -> Result<()> {
             }
             Change::Drop(id) => check_table(newest, base_of(id), true)?,
             Change::View(name, _) => name_is_unchanged(name)?,
-            Change::Table(id, _) => check_table(newest, base_of(id), false)?,
+            Change::Table(id, _) => {
+                check_table(newest, base_of(id), false)?;
+                if let Some(base) =
+                    base_of(id).filter(|base| base.layout != newest.tables[id].layout)
+                {
+                    return Err(base.conflict("changed its layout"));
+                }
+            }
             Change::NextTable(_) => {}
         }
     }
@@ -88,8 +95,7 @@ pub(super) fn check_rows(table: &Table, write: &TableWrite) -> Result<Vec<TableC
                         Destination::Row { target, position } => {
                             moved[usize::from(target)].insert(position);
                         }
-                        Destination::Deleted => return Err(table.conflict(CHANGED_A_ROW)),
-                        Destination::Expired => {}
+                        Destination::Gone => return Err(table.conflict(CHANGED_A_ROW)),
                     }
                 }
                 for ((segment, lineage), positions) in targets.iter().zip(moved) {

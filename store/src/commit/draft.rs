@@ -116,15 +116,7 @@ impl<'a> Draft<'a> {
         let new_rows = write.inserts.iter().map(|i| i.segment.row_count).sum();
         let index = match new_rows {
             0 => None,
-            _ => {
-                index_of(
-                    self.shared,
-                    self.table(id),
-                    new_rows,
-                    self.snapshot.commit - 1,
-                )
-                .await?
-            }
+            _ => index_of(self.shared, self.table(id), new_rows).await?,
         };
 
         self.table_mut(id).version += 1;
@@ -254,7 +246,7 @@ impl<'a> Draft<'a> {
         {
             let mut index = index.write();
             index.keys.sweep(table);
-            index.complete_since = self.snapshot.commit;
+            index.complete_since = table.version;
         }
     }
 
@@ -278,6 +270,9 @@ impl<'a> Draft<'a> {
                 clock,
             } if sources.iter().all(|(source, _)| exists(source.id)) => {
                 self.advance_clock(id, *clock)?;
+                if self.table(id).horizon().is_some() {
+                    self.table_mut(id).version += 1;
+                }
                 let mut added = Vec::new();
                 for target in &*targets {
                     let segment = self.table(id).next_segment;
@@ -331,13 +326,12 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// The index of `table` as it is at `commit`, built if need be. `None` if the table has no key, or if
+/// The index of `table` as it is in the newest commit, built if need be. `None` if the table has no key, or if
 /// the index with `new_rows` more would be too large.
 pub(super) async fn index_of(
     shared: &Arc<Shared>,
     table: &Arc<Table>,
     new_rows: usize,
-    commit: u64,
 ) -> Result<Option<SharedIndex>> {
     let bytes = (table.undeleted_rows() + new_rows) * KeyIndex::BYTES_PER_KEY;
     if table.definition.key.is_empty() || bytes as u64 > shared.options.index_bytes {
@@ -349,7 +343,7 @@ pub(super) async fn index_of(
     }
     let mut index = TableIndex {
         keys: KeyIndex::default(),
-        complete_since: commit,
+        complete_since: table.version,
     };
     let reader = TableReader::plain(shared, table.clone(), &Arc::default());
     for segment in &table.segments {

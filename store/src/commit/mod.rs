@@ -71,9 +71,8 @@ impl Committer {
                 Some(Request::Rotate(reply)) => _ = reply.send(self.rotate()),
                 Some(Request::BuildIndex(table)) => {
                     if let Some(table) = self.shared.snapshot().tables.get(&table) {
-                        let commit = self.shared.snapshot().commit;
                         // A write that needs the index tries again, and reports the error.
-                        let _ = draft::index_of(&self.shared, table, 0, commit).await;
+                        let _ = draft::index_of(&self.shared, table, 0).await;
                     }
                 }
             }

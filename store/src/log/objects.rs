@@ -14,8 +14,8 @@ use uuid::Uuid;
 
 use super::Logged;
 use crate::format::frame::{self, Frame};
-use crate::storage::{GRACE_PERIOD, LOG, Listed, MANIFEST, Storage, numbered};
-use crate::{Error, Result};
+use crate::storage::{GRACE_PERIOD, LOG, Storage, numbered};
+use crate::{Error, Result, manifest};
 
 const CONCURRENT_READS: usize = 16;
 
@@ -106,8 +106,7 @@ impl ObjectLog {
             return Ok(());
         }
         let now = SystemTime::now();
-        let manifests = self.storage.list(MANIFEST).await?;
-        if manifests.iter().filter_map(Listed::number).max() > Some(self.next) {
+        if manifest::newest(&self.storage).await? > Some(self.next) {
             return Err(self.superseded());
         }
         self.confirmed = now;

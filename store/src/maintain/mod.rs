@@ -127,14 +127,15 @@ pub(crate) async fn checkpoint(shared: &Arc<Shared>, tail_bytes: u64) -> Result<
 }
 
 pub(crate) async fn collect_garbage(shared: &Shared) -> Result<()> {
-    let (due, newly_unused) = shared.garbage.take_due();
+    let (due, newly_unused) = shared.garbage.due();
     if newly_unused {
         shared.cache.sweep();
     }
-    // After taking them: a commit whose outcome is unknown may name files that nothing here holds.
+    // After listing them: a commit whose outcome is unknown may name files that nothing here holds.
     if shared.is_writer() {
         for path in due {
             shared.storage.delete(&path).await?;
+            shared.garbage.forget(&path);
         }
     }
     Ok(())

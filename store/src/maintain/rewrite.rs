@@ -60,11 +60,7 @@ async fn compact(reader: &TableReader, places: &[usize]) -> Result<Replacement> 
     let mut sources = Vec::new();
     for &place in places {
         let segment = &table.segments[place];
-        let gone = |position| match segment.deletions.contains(position as u32) {
-            true => Destination::Deleted,
-            false => Destination::Expired,
-        };
-        let mut destinations = (0..segment.row_count).map(gone).collect_vec();
+        let mut destinations = vec![Destination::Gone; segment.row_count];
         let row_groups = table.row_groups_of(place).map(|g| g.index).collect_vec();
         let source = reader.segment(place, &columns, row_groups.clone());
         for row_group in row_groups {

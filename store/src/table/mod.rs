@@ -20,7 +20,8 @@ pub struct Table {
     pub(crate) segments: Vec<Segment>,
     pub(crate) next_segment: SegmentId,
     pub(crate) clock: i64,
-    /// Counts the commits that changed its rows since the store was opened. Rewrites do not.
+    /// Counts the commits that changed its rows since the store was opened. Of rewrites, only those
+    /// count that may have dropped expired rows.
     pub(crate) version: u64,
 }
 

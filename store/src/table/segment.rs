@@ -102,12 +102,9 @@ pub(crate) enum Fate {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Destination {
     /// A position in one of the rewrite's new segments.
-    Row {
-        target: u16,
-        position: u32,
-    },
-    Deleted,
-    Expired,
+    Row { target: u16, position: u32 },
+    /// It was deleted, or had expired.
+    Gone,
 }
 
 impl Drop for Lineage {

@@ -1,4 +1,4 @@
-//! Benchmarks of terrane alone: `cargo bench --bench engine -- NAME`.
+//! Benchmarks of terrane alone: `cargo run --release -p terrane-bench -- [NAME]...`.
 //!
 //! They count requests and bytes, or follow a long run, so they print tables of their own.
 
@@ -17,10 +17,7 @@ const MIB: f64 = (1 << 20) as f64;
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let names: Vec<_> = std::env::args()
-        .skip(1)
-        .filter(|a| !a.starts_with('-'))
-        .collect();
+    let names: Vec<_> = std::env::args().skip(1).collect();
     let wanted = |name: &str| names.is_empty() || names.iter().any(|given| given == name);
     // First, while the process holds no other benchmark's memory.
     if wanted("soak") {
