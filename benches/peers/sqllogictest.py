@@ -31,7 +31,8 @@ class Record:
 
 def records(file: Path, limit: int) -> Iterator[Record]:
     """The first `limit` records that apply to PostgreSQL."""
-    text = lzma.decompress(file.read_bytes()).decode() if file.suffix == ".xz" else file.read_text()
+    with lzma.open(file, "rt") if file.suffix == ".xz" else file.open() as opened:
+        text = opened.read()
 
     def parse(block: str) -> Record | None:
         lines = [line for line in block.splitlines() if line and not line.startswith("#")]
@@ -112,6 +113,7 @@ def main() -> None:
     for file in arguments.files:
         with tempfile.TemporaryDirectory() as database:
             counts = run_file(file, arguments.records, database)
+        assert counts["queries"], f"{file} has no queries"
         print(f"{file.name}: {dict(counts)}")
         total.update(counts)
     print(f"in all: {dict(total)}")

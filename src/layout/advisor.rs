@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use terrane_store::{Layout, Store, Table};
 
-use super::cost::rewrite_cost;
 use super::{Groups, Workload, choose, setting};
 use crate::Result;
 use crate::history::{Access, History, Window, window_length};
@@ -102,7 +101,9 @@ impl Advice {
             (kept.examined_at, kept.waste) = (window.total, waste);
         }
         let files = self.table.files_to_write(&self.layout());
-        let moving = rewrite_cost(files.len() as f64, files.iter().sum::<u64>() as f64);
+        let moving = self
+            .workload
+            .rewrite_cost(files.len() as f64, files.iter().sum::<u64>() as f64);
         much_cheaper && waste + self.saving(since) >= moving
     }
 }

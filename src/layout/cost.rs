@@ -4,15 +4,17 @@
 //! bytes between wanted chunks, and rewrites. For one file:
 //!
 //! ```text
-//! read      GET + needed bytes + Σ min(gap, GET)     gaps within and between row groups
+//! read      GET + needed bytes, and for each gap its bytes if that is read through, or else GET
 //! rewrite   GET + PUT + (1 + REWRITE) · file bytes   when an UPDATE writes any of its columns
 //! exist     PUT, once a window                       keeps the number of files down
 //! ```
 
-/// A request. The store reads through a gap of up to this size and no more, so the formula is exact.
-const GET: f64 = terrane_store::MERGE_DISTANCE as f64;
-/// Estimates: a put, and decoding, encoding and uploading a byte, each taken as one more read.
-const PUT: f64 = 2.0 * GET;
+/// The largest gap that a scan reads through, within a row group or from one to the next.
+const MERGE_DISTANCE: f64 = terrane_store::MERGE_DISTANCE as f64;
+/// Estimates. A request is priced at what a connection to S3 delivers during the latency of one, a put
+/// at two requests, and decoding, encoding and uploading a byte each at one more read.
+pub(super) const REQUEST_BYTES: f64 = (2 << 20) as f64;
+const REQUESTS_PER_PUT: f64 = 2.0;
 const REWRITE: f64 = 3.0;
 
 /// A table's sizes, and what a window of statements did to it.
@@ -22,6 +24,8 @@ pub struct Workload {
     pub chunk_bytes: Vec<f64>,
     /// The number of segments.
     pub segments: f64,
+    /// The price of a request, in bytes.
+    pub request_bytes: f64,
     /// The distinct accesses.
     pub patterns: Vec<Pattern>,
 }
@@ -57,11 +61,19 @@ impl Workload {
         let mut pricer = Pricer::new(self);
         groups.iter().map(|group| pricer.price(group)).sum()
     }
-}
 
-/// The cost of rewriting files of these sizes.
-pub(super) fn rewrite_cost(files: f64, bytes: f64) -> f64 {
-    files * (GET + PUT) + (1.0 + REWRITE) * bytes
+    /// The cost of rewriting files of these sizes.
+    pub(super) fn rewrite_cost(&self, files: f64, bytes: f64) -> f64 {
+        files * (1.0 + REQUESTS_PER_PUT) * self.request_bytes + (1.0 + REWRITE) * bytes
+    }
+
+    fn gap_cost(&self, gap: f64) -> f64 {
+        if gap <= MERGE_DISTANCE {
+            gap
+        } else {
+            self.request_bytes
+        }
+    }
 }
 
 /// What one pattern needs of the file so far.
@@ -130,7 +142,7 @@ impl<'a> Pricer<'a> {
                     rewrites: false,
                 }
             });
-            need.bytes += (start - need.end).min(GET) + bytes;
+            need.bytes += self.workload.gap_cost(start - need.end) + bytes;
             need.end = self.width;
             need.rewrites |= writes;
         }
@@ -142,14 +154,16 @@ impl<'a> Pricer<'a> {
             let pattern = &self.workload.patterns[index];
             let need = self.needs[index].expect("it was touched");
             if need.rewrites {
-                return rewrite_cost(pattern.segments, pattern.row_groups * self.width);
+                return self
+                    .workload
+                    .rewrite_cost(pattern.segments, pattern.row_groups * self.width);
             }
-            let to_next_row_group = (self.width - need.end + need.start).min(GET);
-            pattern.runs * GET
+            let to_next_row_group = self.workload.gap_cost(self.width - need.end + need.start);
+            pattern.runs * self.workload.request_bytes
                 + pattern.row_groups * need.bytes
                 + (pattern.row_groups - pattern.runs) * to_next_row_group
         });
-        costs.sum::<f64>() + self.workload.segments * PUT
+        costs.sum::<f64>() + self.workload.segments * REQUESTS_PER_PUT * self.workload.request_bytes
     }
 
     /// The cost of a file with these columns. No columns need no file.
@@ -190,6 +204,7 @@ pub(super) mod tests {
         });
         Workload {
             chunk_bytes: vec![MIB / 2.0; 6],
+            request_bytes: MIB,
             segments: 1.0,
             patterns: patterns.collect(),
         }

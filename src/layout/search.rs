@@ -192,6 +192,7 @@ mod tests {
                     .map(|_| random.random_range(0.02..1.5) * MIB)
                     .collect(),
                 segments: 1.0,
+                request_bytes: MIB,
             };
             let chosen = choose(&workload, &groups("abcdef"));
             assert_eq!(

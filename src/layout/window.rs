@@ -6,6 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use terrane_store::{ColumnId, Table};
 
+use super::cost::REQUEST_BYTES;
 use super::{Pattern, Workload};
 use crate::history::{Access, Extent};
 
@@ -59,6 +60,7 @@ impl Workload {
         Self {
             chunk_bytes: chunk_bytes.collect(),
             segments: whole.segments as f64,
+            request_bytes: REQUEST_BYTES,
             patterns: patterns.into_values().collect(),
         }
     }

@@ -202,7 +202,13 @@ impl TableProvider for StoredTable {
                 Selection::Rows(found.into())
             }
             (None, Some(predicate)) => {
-                Selection::RowGroups(prune::row_groups(table, &self.schema, predicate))
+                let columns = (&self.schema, &table.definition().column_ids()[..]);
+                Selection::RowGroups(prune::row_groups(
+                    table,
+                    columns,
+                    predicate,
+                    table.row_groups(),
+                ))
             }
             (None, None) => Selection::RowGroups(prune::first_rows(
                 table.row_groups(),

@@ -12,7 +12,7 @@ use datafusion::physical_expr::utils::{Guarantee, LiteralGuarantee};
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
-use terrane_store::{Bound, ChunkStatistics, RowGroup, Table, bounds_to_array};
+use terrane_store::{Bound, ChunkStatistics, ColumnId, RowGroup, Table, bounds_to_array};
 
 /// Past this many keys, a scan is no slower than lookups.
 const MOST_KEYS: usize = 10_000;
@@ -44,31 +44,36 @@ pub(super) fn wanted_keys(
         .collect()
 }
 
-/// The row groups whose statistics do not rule `predicate` out.
+/// Those of `row_groups` whose statistics do not rule `predicate` out. `columns` are the first
+/// fields of `schema`.
 pub(super) fn row_groups(
     table: &Table,
-    schema: &SchemaRef,
+    (schema, columns): (&SchemaRef, &[ColumnId]),
     predicate: Arc<dyn PhysicalExpr>,
+    row_groups: Vec<RowGroup>,
 ) -> Vec<RowGroup> {
-    let all = table.row_groups();
-    if !table.segments().iter().any(|segment| segment.is_stored()) {
-        return all;
+    if !row_groups
+        .iter()
+        .any(|group| table.segments()[group.segment].is_stored())
+    {
+        return row_groups;
     }
     let builder = PruningPredicateBuilder::new().with_file_schema(schema.clone());
     let statistics = Statistics {
         table,
         schema,
-        row_groups: &all,
+        columns,
+        row_groups: &row_groups,
     };
     // If the bounds make the predicate fail, say by overflow, that tells nothing of the rows.
     match builder
         .try_build(predicate)
         .and_then(|p| p.prune(&statistics))
     {
-        Ok(keep) => (all.into_iter().zip(keep))
+        Ok(keep) => (row_groups.into_iter().zip(keep))
             .filter_map(|(row_group, keep)| keep.then_some(row_group))
             .collect(),
-        Err(_) => all,
+        Err(_) => row_groups,
     }
 }
 
@@ -88,13 +93,14 @@ pub(super) fn first_rows(mut row_groups: Vec<RowGroup>, limit: Option<usize>) ->
 struct Statistics<'a> {
     table: &'a Table,
     schema: &'a SchemaRef,
+    columns: &'a [ColumnId],
     row_groups: &'a [RowGroup],
 }
 
 impl Statistics<'_> {
     fn column(&self, name: &Column) -> Option<&terrane_store::Column> {
         let place = self.schema.index_of(name.name()).ok()?;
-        self.table.definition().columns.get(place)
+        Some(self.table.definition().column(*self.columns.get(place)?))
     }
 
     fn chunks(&self, name: &Column) -> Option<impl Iterator<Item = Option<&ChunkStatistics>>> {

@@ -7,12 +7,18 @@ use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array};
 use arrow::datatypes::SchemaRef;
 use datafusion::common::Statistics;
 use datafusion::common::stats::Precision;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNodeIterator, TreeNodeRecursion};
+use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
+use datafusion::physical_expr::utils::conjunction_opt;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
+use datafusion::physical_plan::filter_pushdown::{
+    ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation,
+};
 use datafusion::physical_plan::metrics::{
     BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput,
 };
@@ -26,7 +32,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use terrane_store::{ColumnId, RowAddress, RowGroup, SegmentReader, TableReader};
 
-use super::{StoredTable, statistics};
+use super::{StoredTable, prune, statistics};
 use crate::Error;
 use crate::history::{Access, Extent, Trace};
 
@@ -34,7 +40,7 @@ use crate::history::{Access, Extent, Trace};
 const PARTITION_ROWS: usize = 16_384;
 
 /// The rows to read.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) enum Selection {
     RowGroups(Vec<RowGroup>),
     /// Found by key, in order of address.
@@ -43,6 +49,7 @@ pub(super) enum Selection {
 
 /// Reads a table's columns. Each partition is a run of row groups, so the partitions in order are the
 /// rows in order. It holds one segment's compressed chunks at a time, however large the table is.
+#[derive(Clone)]
 pub(crate) struct ScanExec {
     source: Arc<Source>,
     selection: Selection,
@@ -51,15 +58,18 @@ pub(crate) struct ScanExec {
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
     trace: Arc<Trace>,
-    noted: Once,
+    noted: Arc<Once>,
 }
 
+#[derive(Clone)]
 struct Source {
     reader: TableReader,
     schema: SchemaRef,
     columns: Vec<ColumnId>,
     /// Where among the columns the address goes, if it is wanted.
     address_place: Option<usize>,
+    /// Bounds that joins and top-k sorts above the scan learn while the query runs.
+    bounds: Vec<Arc<dyn PhysicalExpr>>,
 }
 
 /// One partition's share of one segment.
@@ -87,6 +97,7 @@ impl ScanExec {
         let columns = &stored.definition().columns;
         let source = Source {
             reader: table.reader.clone(),
+            bounds: Vec::new(),
             schema: Arc::new(table.schema.project(projection)?),
             columns: (projection
                 .iter()
@@ -100,7 +111,7 @@ impl ScanExec {
                 vec![Vec::new()],
             ),
             Selection::RowGroups(all) => {
-                let described = &source.columns[..source.address_place.unwrap_or(projection.len())];
+                let described = source.leading_columns();
                 let statistics = statistics::of_row_groups(stored, &source.schema, described, all);
                 (statistics, partition(all, most_partitions))
             }
@@ -119,7 +130,7 @@ impl ScanExec {
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
             metrics: ExecutionPlanMetricsSet::new(),
             trace: table.trace.clone(),
-            noted: Once::new(),
+            noted: Arc::new(Once::new()),
         })
     }
 
@@ -198,11 +209,29 @@ impl Source {
         )?)
     }
 
+    /// The columns that are the first fields of the schema.
+    fn leading_columns(&self) -> &[ColumnId] {
+        &self.columns[..self.address_place.unwrap_or(self.columns.len())]
+    }
+
+    /// Those of `row_groups` that the bounds, as they are now, do not rule out.
+    fn within_bounds(&self, row_groups: &[RowGroup]) -> Vec<RowGroup> {
+        let Some(bounds) = conjunction_opt(self.bounds.iter().cloned()) else {
+            return row_groups.to_vec();
+        };
+        let columns = (&self.schema, self.leading_columns());
+        prune::row_groups(self.reader.table(), columns, bounds, row_groups.to_vec())
+    }
+
     fn reader_for(&self, part: &Part) -> Arc<SegmentReader> {
         let all = &part.segment.row_groups;
         let mut slot = part.segment.reader.lock();
         let (reader, untaken) = slot.take().unwrap_or_else(|| {
-            let indexes = all.iter().map(|group| group.index).collect();
+            let indexes = self
+                .within_bounds(all)
+                .iter()
+                .map(|group| group.index)
+                .collect();
             let reader = self.reader.segment(all[0].segment, &self.columns, indexes);
             (Arc::new(reader), all.len())
         });
@@ -216,7 +245,7 @@ impl Source {
         let pieces = stream::iter(parts)
             .flat_map(move |part| {
                 let reader = source.reader_for(&part);
-                stream::iter(part.row_groups).then(move |group| {
+                stream::iter(source.within_bounds(&part.row_groups)).then(move |group| {
                     let reader = reader.clone();
                     async move { reader.read(group.index).await }
                 })
@@ -303,9 +332,34 @@ impl ExecutionPlan for ScanExec {
 
     fn apply_expressions(
         &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
+        self.source.bounds.iter().apply_until_stop(visit)
+    }
+
+    /// Takes run-time bounds to skip row groups by. Whoever offers them still applies them to rows.
+    fn handle_child_pushdown_result(
+        &self,
+        phase: FilterPushdownPhase,
+        offered: ChildPushdownResult,
+        _: &ConfigOptions,
+    ) -> Result<FilterPushdownPropagation<Arc<dyn ExecutionPlan>>> {
+        let filters = offered
+            .parent_filters
+            .iter()
+            .map(|offer| offer.filter.clone());
+        let bounds = filters
+            .filter(|filter| filter.is::<DynamicFilterPhysicalExpr>())
+            .collect_vec();
+        let mut answer = FilterPushdownPropagation::all_unsupported(offered);
+        let has_choice = matches!(&self.selection, Selection::RowGroups(all) if all.len() > 1);
+        if matches!(phase, FilterPushdownPhase::Post) && has_choice && !bounds.is_empty() {
+            let mut scan = self.clone();
+            Arc::make_mut(&mut scan.source).bounds.extend(bounds);
+            scan.statistics = Arc::new(Statistics::clone(&self.statistics).to_inexact());
+            answer = answer.with_updated_node(Arc::new(scan) as _);
+        }
+        Ok(answer)
     }
 
     fn with_new_children(

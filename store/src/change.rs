@@ -12,12 +12,13 @@ use arrow::array::RecordBatch;
 use arrow::ipc::MetadataVersion;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
+use itertools::Itertools;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
 use crate::snapshot::Relation;
 use crate::table::segment::{Files, Rows};
-use crate::table::tail::Tail;
+use crate::table::tail::{Tail, batch_bytes};
 use crate::{
     ColumnId, Definition, Error, Layout, Result, RowAddress, Segment, SegmentId, Snapshot, Table,
     TableId, View,
@@ -64,16 +65,22 @@ pub(crate) enum TableChange {
 }
 
 impl TableChange {
-    pub fn deleting(mut addresses: Vec<RowAddress>) -> Vec<Self> {
-        addresses.sort_unstable();
-        addresses.dedup();
-        let runs = addresses.chunk_by(|a, b| a.segment() == b.segment());
-        runs.map(|run| Self::Delete {
-            segment: run[0].segment(),
-            positions: RoaringBitmap::from_sorted_iter(run.iter().map(|row| row.position()))
-                .expect("the addresses are sorted"),
-        })
-        .collect()
+    pub fn deleting(addresses: Vec<RowAddress>) -> Vec<Self> {
+        let mut by_segment = hashbrown::HashMap::<_, Vec<_>>::new();
+        for address in addresses {
+            by_segment
+                .entry(address.segment())
+                .or_default()
+                .push(address.position());
+        }
+        let segments = by_segment
+            .into_iter()
+            .sorted_by_key(|(segment, _)| *segment);
+        let deletion = |(segment, positions)| Self::Delete {
+            segment,
+            positions: bitmap_of(positions),
+        };
+        segments.map(deletion).collect()
     }
 
     /// The change that gives a table these rows as `segment`.
@@ -91,6 +98,25 @@ impl TableChange {
             },
         }
     }
+}
+
+fn bitmap_of(mut positions: Vec<u32>) -> RoaringBitmap {
+    // Setting bits beats sorting once there is a position for every few words.
+    if positions.len() < 4096 {
+        positions.sort_unstable();
+        return positions.into_iter().collect();
+    }
+    let mut bits = vec![
+        0u8;
+        positions
+            .iter()
+            .max()
+            .map_or(0, |&last| last as usize / 8 + 1)
+    ];
+    for position in positions {
+        bits[position as usize / 8] |= 1 << (position % 8);
+    }
+    RoaringBitmap::from_lsb0_bytes(0, &bits)
 }
 
 fn inconsistent(what: &str) -> Error {
@@ -259,6 +285,12 @@ impl Record {
 }
 
 fn write_rows(out: &mut Vec<u8>, rows: &[RecordBatch]) -> Result<()> {
+    // At once, since growing by doubling would copy a large record several times.
+    out.reserve(
+        rows.iter()
+            .map(|batch| batch_bytes(batch) * 17 / 16 + 4096)
+            .sum(),
+    );
     let options = IpcWriteOptions::try_new(8, false, MetadataVersion::V5)?;
     let mut writer = StreamWriter::try_new_with_options(out, rows[0].schema_ref(), options)?;
     rows.iter().try_for_each(|batch| writer.write(batch))?;

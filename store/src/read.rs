@@ -23,7 +23,7 @@ use crate::table::segment::{Files, Rows};
 use crate::{ColumnId, Error, IoCounters, Result, RowAddress, Segment, Table};
 
 /// Wanted chunks of a file that lie no further apart than this are fetched in one request. It is
-/// about what a connection to an object store delivers during the latency of a request.
+/// object_store's own figure.
 pub const MERGE_DISTANCE: u64 = 1 << 20;
 
 /// A table as one statement sees it: a snapshot, plus its transaction's own changes.

@@ -72,7 +72,13 @@ async fn queries_agree_with_stock_datafusion_in_every_layout() {
 
         for step in 0..90 {
             let filter = condition(random, 2);
-            let sql = match step % 3 {
+            let sql = match step % 5 {
+                3 => format!(
+                    "SELECT count(*), sum(a.id), min(b.sparse) FROM (SELECT * FROM t WHERE {filter}) a {} JOIN t b ON a.sparse {} b.sparse",
+                    ["INNER", "LEFT", "RIGHT"].choose(random).unwrap(),
+                    ["=", "IS NOT DISTINCT FROM"].choose(random).unwrap(),
+                ),
+                4 => format!("SELECT sparse, id FROM t WHERE {filter} ORDER BY sparse DESC, id LIMIT 7"),
                 0 => format!("SELECT label, id, price FROM t WHERE {filter} ORDER BY id"),
                 1 => format!("SELECT count(*), count(sparse), min(day), max(id), sum(sparse), sum(price) FROM t WHERE {filter}"),
                 _ => format!(

@@ -7,6 +7,9 @@ use super::{Entry, KeyIndex, KeyedRows};
 use crate::change::TableChange;
 use crate::{ClockKind, Error, Result, RowAddress, Table};
 
+/// Few enough entries to stay in the nearest cache.
+const WARMED_AT_ONCE: usize = 256;
+
 /// What to do with a row whose key is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnConflict {
@@ -63,7 +66,12 @@ impl Admission {
         for rows in pieces {
             undo.0.push(Vec::new());
             let overwritten = undo.0.last_mut().expect("just pushed");
+            let mut warm = 0;
             for row in rows.live_rows() {
+                if let Some(keys) = rows.keys.as_ref().filter(|_| row >= warm) {
+                    warm = rows.piece.rows.min(row + WARMED_AT_ONCE);
+                    index.warm(keys, row..warm);
+                }
                 let new = rows.entry(row);
                 if follows_events && new.time > clock {
                     clock = new.time;

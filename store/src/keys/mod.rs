@@ -98,6 +98,15 @@ impl KeyIndex {
         .copied()
     }
 
+    /// Brings the entries of some keys into the processor's cache. These lookups depend on nothing, so
+    /// their misses overlap, which those of a loop that decides about each row cannot.
+    pub fn warm(&self, keys: &Keys, rows: std::ops::Range<usize>) {
+        if let Keys::Integers(keys) = keys {
+            let entries = keys[rows].iter().filter_map(|key| self.integers.get(key));
+            std::hint::black_box(entries.fold(0, |all, entry| all ^ entry.time));
+        }
+    }
+
     /// The key's entry, made vacant if it had none.
     #[inline]
     pub fn slot(&mut self, keys: &Keys, row: usize) -> &mut Entry {
