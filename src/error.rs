@@ -255,6 +255,11 @@ impl Error {
                     .because("a subquery in this place, or correlated in this way, is not supported; write it as a join")
             }
             NotImplemented(_) => ErrorKind::Unsupported.because(format!("not supported: {message}")),
+            // A plain mistake in a call, which DataFusion words as a fault of its own.
+            _ if message.contains("failed to match any signature") => {
+                let advice = message.find("No function matches").unwrap_or(0);
+                ErrorKind::Invalid.because(&message[advice..])
+            }
             SQL(..) => ErrorKind::Syntax.because(message),
             Plan(_) | SchemaError(..) => ErrorKind::Invalid.because(message),
             Configuration(_) => ErrorKind::BadOption.because(message),

@@ -12,6 +12,10 @@ use csv::{ByteRecord, ReaderBuilder};
 use crate::error::refuse;
 use crate::{ErrorKind, Result, types};
 
+/// Read after the file. If it is not a row of its own, an open quote has swallowed it, and with it the
+/// rows between. No text has these bytes.
+const LAST_LINE: &[u8] = b"\xff\xfe\xff";
+
 /// The types that every value of a column fits so far, a bit for each. Text fits all.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Fits(u8);
@@ -94,26 +98,31 @@ pub(super) struct Profile {
 }
 
 impl Profile {
-    /// Reads the first row, and with `whole`, all the rest.
-    pub fn read(file: impl Read, delimiter: u8, whole: bool) -> Result<Self> {
+    /// Checks every row, and with `typed`, works out the types.
+    pub fn read(file: impl Read, delimiter: u8, typed: bool) -> Result<Self> {
         let mut builder = ReaderBuilder::new();
         let builder = builder
             .delimiter(delimiter)
             .has_headers(false)
             .flexible(true);
-        let mut reader = builder.buffer_capacity(1 << 16).from_reader(file);
+        let mut reader = builder
+            .buffer_capacity(1 << 16)
+            .from_reader(file.chain(&b"\n"[..]).chain(LAST_LINE));
         let mut record = ByteRecord::new();
         let mut next = |record: &mut ByteRecord| {
             let more = reader.read_byte_record(record);
             more.map_err(|cause| ErrorKind::BadFile.because(cause.to_string()))
         };
 
-        let mut profile = Self {
-            multiline: !whole,
-            ..Self::default()
-        };
+        let (mut profile, mut line) = (Self::default(), 0);
         while next(&mut record)? {
-            let line = record.position().map_or(0, |position| position.line());
+            if record.as_slice() == LAST_LINE {
+                return Ok(profile);
+            }
+            line = record.position().map_or(0, |position| position.line());
+            if record.as_slice().ends_with(LAST_LINE) {
+                break;
+            }
             if std::str::from_utf8(record.as_slice()).is_err() {
                 refuse!(
                     BadFile,
@@ -125,11 +134,13 @@ impl Profile {
                 let fields = record.iter().map(String::from_utf8_lossy);
                 profile.first = fields.map(String::from).collect();
                 profile.columns = vec![Fits::ANYTHING; record.len()];
-                if !whole {
-                    break;
-                }
             } else if record.len() == profile.columns.len() {
-                for (column, value) in profile.columns.iter_mut().zip(&record) {
+                for (column, value) in profile
+                    .columns
+                    .iter_mut()
+                    .zip(&record)
+                    .take_while(|_| typed)
+                {
                     *column = column.narrowed(value);
                 }
             } else {
@@ -140,7 +151,7 @@ impl Profile {
                 );
             }
         }
-        Ok(profile)
+        refuse!(BadFile, "line {line} opens a quote that is never closed")
     }
 
     /// Counts the first row as values.

@@ -67,7 +67,10 @@ impl Encoder {
     fn new(options: &FileOptions, schema: SchemaRef) -> Result<Self> {
         Ok(match options.format {
             Format::Csv => {
-                let (writer, mut header) = (CsvWriter::new(options.delimiter), Vec::new());
+                let (writer, mut header) = (
+                    CsvWriter::new(options.delimiter).without_blank_lines(),
+                    Vec::new(),
+                );
                 if options.header != Some(false) {
                     writer.header(&schema, &mut header);
                 }

@@ -112,11 +112,11 @@ impl<'a> Input<'a> {
     }
 
     /// The profile of all the files together.
-    async fn profile(&self, whole: bool) -> Result<Profile> {
+    async fn profile(&self, typed: bool) -> Result<Profile> {
         let delimiter = self.options.delimiter;
         let mut all = Profile::default();
         for file in &self.files {
-            let read = move |bytes| Profile::read(bytes, delimiter, whole);
+            let read = move |bytes| Profile::read(bytes, delimiter, typed);
             let mut next = self.read(file, read).await?;
             if all.first.is_empty() {
                 all = next;

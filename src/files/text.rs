@@ -14,12 +14,22 @@ use crate::types::{TIMESTAMP_FORMAT, TIMESTAMP_TZ_FORMAT, formatter};
 #[derive(Clone, Copy, Debug)]
 pub struct CsvWriter {
     delimiter: u8,
+    blank_lines: bool,
 }
 
 impl CsvWriter {
     /// A writer that puts `delimiter` between fields.
     pub fn new(delimiter: u8) -> Self {
-        Self { delimiter }
+        Self {
+            delimiter,
+            blank_lines: true,
+        }
+    }
+
+    /// Writes a lone NULL as `""`. Readers skip a blank line, which would lose the row.
+    pub(crate) fn without_blank_lines(mut self) -> Self {
+        self.blank_lines = false;
+        self
     }
 
     /// Appends the line of column names.
@@ -44,6 +54,8 @@ impl CsvWriter {
                     text.clear();
                     values.value(row).write(&mut text)?;
                     self.field(&text, out);
+                } else if columns.len() == 1 && !self.blank_lines {
+                    self.field("", out);
                 }
             }
             out.push(b'\n');

@@ -13,14 +13,17 @@ use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRewriter};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
+use datafusion::functions::datetime::to_local_time;
 use datafusion::logical_expr::expr_rewriter::coerce_plan_expr_for_schema;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, Union, cast};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
+use datafusion::scalar::ScalarValue;
 use sqlparser::ast::BinaryOperator;
 
 use super::{rewrite_expressions, visible_columns};
+use crate::types;
 
 /// Takes the place of DataFusion's `TypeCoercion`. It has to be one pass with it, because an
 /// expression's type is known only once everything under it is coerced.
@@ -74,15 +77,34 @@ fn harmonize_operands(expression: &mut Expr, schema: &DFSchema) -> Result<()> {
         Expr::BinaryExpr(binary) => match binary.op {
             Operator::And | Operator::Or | Operator::StringConcat => Ok(()),
             Operator::Divide => divide_as_doubles([&mut binary.left, &mut binary.right], schema),
-            _ => harmonize(vec![&mut binary.left, &mut binary.right], schema),
+            Operator::Plus | Operator::Minus => {
+                keep_time_of_day([&mut binary.left, &mut binary.right], schema)?;
+                harmonize(vec![&mut binary.left, &mut binary.right], schema)
+            }
+            _ => harmonize_compared(vec![&mut binary.left, &mut binary.right], schema),
         },
         Expr::Between(between) => {
             let operands = vec![&mut *between.expr, &mut between.low, &mut between.high];
-            harmonize(operands, schema)
+            harmonize_compared(operands, schema)
         }
         Expr::InList(list) => {
             let operands = std::iter::once(&mut *list.expr).chain(&mut list.list);
-            harmonize(operands.collect(), schema)
+            harmonize_compared(operands.collect(), schema)
+        }
+        // AT TIME ZONE, which for a timestamp with a zone gives the local time there.
+        Expr::Cast(zoned)
+            if matches!(
+                zoned.field.data_type(),
+                DataType::Timestamp(TimeUnit::Nanosecond, Some(_))
+            ) =>
+        {
+            if matches!(
+                zoned.expr.get_type(schema)?,
+                DataType::Timestamp(_, Some(_))
+            ) {
+                *expression = to_local_time().call(vec![std::mem::take(expression)]);
+            }
+            Ok(())
         }
         Expr::Case(case) => {
             let branches = case.when_then_expr.iter_mut();
@@ -107,6 +129,18 @@ fn harmonize_operands(expression: &mut Expr, schema: &DFSchema) -> Result<()> {
             };
             retype(&mut test.expr, &types[0], &common);
             retype_column(query, 0, &common)
+        }
+        // The default would be cast to the value's type, and 0.5 cut to 0.
+        Expr::WindowFunction(call) if ["lag", "lead"].contains(&call.fun.name()) => {
+            if let [value, _, default] = &mut call.params.args[..] {
+                let fallback = default.get_type(schema)?;
+                if value.get_type(schema)?.is_integer()
+                    && (fallback.is_decimal() || fallback.is_floating())
+                {
+                    *value = cast(std::mem::take(value), DataType::Float64);
+                }
+            }
+            Ok(())
         }
         Expr::ScalarFunction(call) => {
             // Text given to a function may be a unit or a format, and not a timestamp.
@@ -165,6 +199,49 @@ fn harmonize(operands: Vec<&mut Expr>, schema: &DFSchema) -> Result<()> {
     if let Some(common) = common_type(&types) {
         for (operand, data_type) in operands.into_iter().zip(&types) {
             retype(operand, data_type, &common);
+        }
+    }
+    Ok(())
+}
+
+/// Intervals compare by their length. Arrow compares months, then days, so that 25 hours is under a day.
+fn harmonize_compared(operands: Vec<&mut Expr>, schema: &DFSchema) -> Result<()> {
+    let is_span = |operand: &&mut Expr| {
+        matches!(
+            operand.get_type(schema),
+            Ok(DataType::Interval(_) | DataType::Duration(_))
+        )
+    };
+    if !operands.iter().any(is_span) {
+        return harmonize(operands, schema);
+    }
+    for operand in operands {
+        let value = std::mem::take(operand);
+        let value = match value.get_type(schema)? {
+            DataType::Duration(_) => value,
+            _ => cast(value, types::INTERVAL),
+        };
+        *operand = cast(value, types::DURATION);
+    }
+    Ok(())
+}
+
+/// A date plus an interval is a timestamp, unless the interval is plainly whole days.
+fn keep_time_of_day(operands: [&mut Expr; 2], schema: &DFSchema) -> Result<()> {
+    let may_have_time = |operand: &&mut Expr| match operand {
+        Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(interval)), _) => {
+            interval.nanoseconds != 0
+        }
+        other => matches!(
+            other.get_type(schema),
+            Ok(DataType::Interval(_) | DataType::Duration(_))
+        ),
+    };
+    if operands.iter().any(may_have_time) {
+        for operand in operands {
+            if operand.get_type(schema)? == DataType::Date32 {
+                *operand = cast(std::mem::take(operand), types::TIMESTAMP);
+            }
         }
     }
     Ok(())

@@ -2,7 +2,7 @@
 //!
 //! Integers and decimals add up in 128 bits, and only the total has to fit the result, so the answer
 //! does not depend on the order of the rows. The average of decimals is that exact total divided as a
-//! double. Every other type goes to DataFusion's own functions.
+//! double. Most other types go to DataFusion's own functions.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,6 +22,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::scalar::ScalarValue;
 
+use super::sliding_sum::SlidingFloats;
 use crate::error::refuse;
 use crate::types::type_name;
 
@@ -117,6 +118,9 @@ impl AggregateUDFImpl for ExactSum {
     }
 
     fn create_sliding_accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        if *call.expr_fields[0].data_type() == DataType::Float64 && !call.is_distinct {
+            return Ok(Box::new(SlidingFloats::new(self.average)));
+        }
         (self.one_group(&call)).map_or_else(|| self.stock.create_sliding_accumulator(call), Ok)
     }
 

@@ -6,6 +6,7 @@ mod coercion;
 mod exact_sum;
 mod guards;
 mod intervals;
+mod sliding_sum;
 
 use std::sync::Arc;
 

@@ -2,6 +2,7 @@
 
 mod context;
 mod execute;
+mod misreadings;
 mod names;
 mod normalize;
 mod relations;

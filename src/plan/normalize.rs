@@ -10,8 +10,9 @@ use terrane_sql::Spellings;
 
 use super::names::Names;
 use super::relations::Relation;
+use super::{misreadings, using};
 use crate::error::refuse;
-use crate::{Error, ErrorKind, Result, types};
+use crate::{Error, Result, types};
 
 /// The most tables in a statement. A list of them makes a plan as deep as the list is long.
 const MOST_RELATIONS: usize = terrane_sql::MAX_DEPTH;
@@ -75,11 +76,7 @@ impl VisitorMut for Normalizer<'_> {
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         (self.has_query, self.depth) = (true, self.depth + 1);
-        if !query.locks.is_empty() {
-            let cause = "FOR UPDATE and FOR SHARE are not supported; update the row to claim it";
-            return ControlFlow::Break(ErrorKind::Unsupported.because(cause));
-        }
-        ControlFlow::Continue(())
+        flow(misreadings::settle_query(query))
     }
 
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
@@ -93,7 +90,7 @@ impl VisitorMut for Normalizer<'_> {
                     .collect(),
             );
         }
-        ControlFlow::Continue(())
+        flow(using::resolve_in_order_by(query))
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
@@ -104,13 +101,11 @@ impl VisitorMut for Normalizer<'_> {
 
     /// After its tables, so that files have their names.
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-        super::using::qualify_in_where(select);
-        ControlFlow::Continue(())
+        flow(using::resolve_in_select(select))
     }
 
     fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Error> {
-        self.table(table)
-            .map_or_else(ControlFlow::Break, ControlFlow::Continue)
+        flow(self.table(table))
     }
 
     fn post_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Error> {
@@ -141,8 +136,12 @@ impl VisitorMut for Normalizer<'_> {
             }
             _ => {}
         }
-        ControlFlow::Continue(())
+        flow(misreadings::settle_expression(expression))
     }
+}
+
+fn flow(outcome: Result<()>) -> ControlFlow<Error> {
+    outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 
 fn as_double(expression: Expr) -> Expr {

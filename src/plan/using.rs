@@ -1,61 +1,178 @@
-//! `a JOIN b USING (id) WHERE id = 1`. DataFusion finds that `id` ambiguous in a WHERE, though in no
-//! other clause, so it is given the name of the table whose value the join takes.
+//! What the bare name of a `USING` column means.
+//!
+//! DataFusion takes the left table's column even where an outer join leaves that NULL, takes either
+//! table's for `*`, and in a WHERE calls the name ambiguous. So the value is spelled out for it.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{
-    Expr, Ident, JoinConstraint, JoinOperator, Query, Select, TableFactor, VisitMut, VisitorMut,
+    CaseWhen, Expr, Ident, JoinConstraint, JoinOperator, Query, ReplaceSelectElement,
+    ReplaceSelectItem, Select, SelectItem, SetExpr, TableFactor, VisitMut, VisitorMut,
+    helpers::attached_token::AttachedToken,
 };
 
-pub(super) fn qualify_in_where(select: &mut Select) {
-    let mut tables = HashMap::new();
-    for from in &select.from {
-        for (place, join) in from.joins.iter().enumerate() {
-            use JoinConstraint::Using;
-            use JoinOperator::*;
-            let (columns, table) = match &join.join_operator {
-                Join(Using(on)) | Inner(Using(on)) | Right(Using(on)) | RightOuter(Using(on)) => {
-                    (on, Some(&join.relation))
-                }
-                Left(Using(on)) | LeftOuter(Using(on)) if place == 0 => (on, Some(&from.relation)),
-                // Neither side alone has the value.
-                FullOuter(Using(on)) => (on, None),
-                _ => continue,
-            };
-            let names = columns
-                .iter()
-                .filter_map(|column| column.0.last()?.as_ident());
-            tables.extend(names.map(|name| (name.value.to_lowercase(), table.and_then(name_of))));
+use crate::Result;
+use crate::error::refuse;
+
+#[derive(Default)]
+struct Shared {
+    /// The value of each column that joins share.
+    values: BTreeMap<String, Expr>,
+    has_outer_join: bool,
+    /// How deep in subqueries the walk is. Their names are their own.
+    depth: usize,
+}
+
+pub(super) fn resolve_in_select(select: &mut Select) -> Result<()> {
+    let mut shared = Shared::of(select)?;
+    if !shared.values.is_empty() {
+        let _ = select.selection.visit(&mut shared);
+    }
+    if shared.has_outer_join {
+        select
+            .projection
+            .iter_mut()
+            .for_each(|item| shared.resolve_item(item));
+        let _ = select.group_by.visit(&mut shared);
+        let _ = select.having.visit(&mut shared);
+        let _ = select.named_window.visit(&mut shared);
+        let _ = select.qualify.visit(&mut shared);
+    }
+    Ok(())
+}
+
+pub(super) fn resolve_in_order_by(query: &mut Query) -> Result<()> {
+    if let (SetExpr::Select(select), Some(order_by)) = (&*query.body, &mut query.order_by) {
+        let mut shared = Shared::of(select)?;
+        // A name in the SELECT list comes first.
+        for item in &select.projection {
+            match item {
+                SelectItem::ExprWithAlias { alias, .. } => _ = shared.values.remove(&alias.value),
+                SelectItem::Wildcard(_) => shared.values.clear(),
+                _ => {}
+            }
+        }
+        if shared.has_outer_join {
+            let _ = order_by.visit(&mut shared);
         }
     }
-    if !tables.is_empty() {
-        let _ = select.selection.visit(&mut Qualifier { tables, depth: 0 });
+    Ok(())
+}
+
+impl Shared {
+    fn of(select: &Select) -> Result<Self> {
+        use JoinConstraint::{Natural, Using};
+        use JoinOperator::*;
+        let (mut shared, mut not_the_first_tables) = (Self::default(), Vec::new());
+        for from in &select.from {
+            for (place, join) in from.joins.iter().enumerate() {
+                let (constraint, keeps_left, keeps_right) = match &join.join_operator {
+                    Join(on) | Inner(on) => (on, false, false),
+                    Left(on) | LeftOuter(on) => (on, true, false),
+                    Right(on) | RightOuter(on) => (on, false, true),
+                    FullOuter(on) => (on, true, true),
+                    _ => continue,
+                };
+                let columns = match constraint {
+                    Using(columns) => columns,
+                    Natural if keeps_left || keeps_right => {
+                        refuse!(
+                            Unsupported,
+                            "an outer join cannot be NATURAL; use USING or ON"
+                        )
+                    }
+                    _ => continue,
+                };
+                shared.has_outer_join |= keeps_left || keeps_right;
+                for column in columns.iter().filter_map(|name| name.0.last()?.as_ident()) {
+                    let name = column.value.to_lowercase();
+                    let first = column_of(&from.relation, column).filter(|_| place == 0);
+                    let left = shared.values.remove(&name).or(first);
+                    let bare = || Expr::Identifier(column.clone());
+                    let value = match (keeps_left, keeps_right, column_of(&join.relation, column)) {
+                        _ if not_the_first_tables.contains(&name) => None,
+                        (true, false, _) => Some(left.unwrap_or_else(bare)),
+                        (false, false, right) => Some(right.or(left).unwrap_or_else(bare)),
+                        (false, true, right) => right,
+                        (true, true, right) => left.zip(right).map(either),
+                    };
+                    let Some(value) = value else {
+                        refuse!(
+                            Unsupported,
+                            "USING ({column}) is not supported with this RIGHT or FULL JOIN; use ON"
+                        );
+                    };
+                    not_the_first_tables.extend(keeps_right.then(|| name.clone()));
+                    shared.values.insert(name, value);
+                }
+            }
+        }
+        Ok(shared)
+    }
+
+    fn resolve_item(&mut self, item: &mut SelectItem) {
+        if let SelectItem::UnnamedExpr(Expr::Identifier(name)) = item
+            && self.values.contains_key(&name.value.to_lowercase())
+        {
+            let alias = Ident::with_quote('"', name.value.to_lowercase());
+            *item = SelectItem::ExprWithAlias {
+                expr: Expr::Identifier(name.clone()),
+                alias,
+            };
+        }
+        let _ = item.visit(self);
+        if let SelectItem::Wildcard(options) = item {
+            let replaced = options
+                .opt_replace
+                .get_or_insert(ReplaceSelectItem { items: Vec::new() });
+            replaced
+                .items
+                .extend(self.values.iter().map(|(name, value)| {
+                    Box::new(ReplaceSelectElement {
+                        expr: value.clone(),
+                        column_name: Ident::with_quote('"', name),
+                        as_keyword: true,
+                    })
+                }));
+        }
     }
 }
 
-fn name_of(table: &TableFactor) -> Option<Ident> {
-    match table {
+fn column_of(table: &TableFactor, column: &Ident) -> Option<Expr> {
+    let table = match table {
         TableFactor::Table {
             alias: Some(alias), ..
         }
         | TableFactor::Derived {
             alias: Some(alias), ..
-        } => Some(alias.name.clone()),
+        } => &alias.name,
         TableFactor::Table {
             name, args: None, ..
-        } => name.0.last()?.as_ident().cloned(),
-        _ => None,
+        } => name.0.last()?.as_ident()?,
+        _ => return None,
+    };
+    Some(Expr::CompoundIdentifier(vec![
+        table.clone(),
+        column.clone(),
+    ]))
+}
+
+/// The first, unless it is NULL.
+fn either((first, second): (Expr, Expr)) -> Expr {
+    Expr::Case {
+        case_token: AttachedToken::empty(),
+        end_token: AttachedToken::empty(),
+        operand: None,
+        conditions: vec![CaseWhen {
+            condition: Expr::IsNotNull(Box::new(first.clone())),
+            result: first,
+        }],
+        else_result: Some(Box::new(second)),
     }
 }
 
-struct Qualifier {
-    tables: HashMap<String, Option<Ident>>,
-    /// A subquery's names are its own.
-    depth: usize,
-}
-
-impl VisitorMut for Qualifier {
+impl VisitorMut for Shared {
     type Break = ();
 
     fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
@@ -70,9 +187,9 @@ impl VisitorMut for Qualifier {
 
     fn post_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<()> {
         if let (Expr::Identifier(column), 0) = (&*expression, self.depth)
-            && let Some(Some(table)) = self.tables.get(&column.value.to_lowercase())
+            && let Some(value) = self.values.get(&column.value.to_lowercase())
         {
-            *expression = Expr::CompoundIdentifier(vec![table.clone(), column.clone()]);
+            *expression = value.clone();
         }
         ControlFlow::Continue(())
     }

@@ -148,6 +148,8 @@ impl DatabaseBuilder {
         let options = config.options_mut();
         options.sql_parser.parse_float_as_decimal = true;
         options.explain.physical_plan_only = true;
+        // Gives `now()` its zone.
+        options.execution.time_zone = Some("+00:00".to_owned());
         if let Some(threads) = self.threads {
             options.execution.target_partitions = threads.get();
         }

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, StringViewBuilder};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, StringViewArray, StringViewBuilder};
 use arrow::compute::{CastOptions, can_cast_types, cast_with_options};
-use arrow::datatypes::{DataType, Decimal128Type, Float64Type};
+use arrow::datatypes::{
+    DataType, Decimal128Type, DurationMicrosecondType, Float64Type, IntervalMonthDayNanoType,
+};
 use terrane_store::Column;
 
-use super::{formatter, list_text, type_name};
+use super::{DAY_MICROS, DURATION, INTERVAL, formatter, list_text, type_name};
 use crate::Result;
 use crate::error::refuse;
 
@@ -18,7 +20,8 @@ pub(crate) fn differs_from_arrow(from: &DataType, to: &DataType) -> bool {
             differs_from_arrow(from.data_type(), to.data_type())
         }
         (DataType::Timestamp(..), to) => to.is_string(),
-        (from, DataType::List(_)) => from.is_string(),
+        (from, DataType::List(_) | DataType::Timestamp(..)) => from.is_string(),
+        (&INTERVAL, &DURATION) => true,
         (from, to) => (from.is_floating() || from.is_decimal()) && to.is_integer(),
     }
 }
@@ -46,6 +49,17 @@ pub(crate) fn cast(array: &ArrayRef, to: &DataType, or_null: bool) -> Result<Arr
             Arc::new(decimals.unary::<_, Float64Type>(|digits| nearest_float(digits, *scale)))
         }
         (DataType::Timestamp(..), to) if to.is_string() => as_text(array)?,
+        (from, DataType::Timestamp(..)) if from.is_string() => {
+            with_seconds(arrow_cast(array, &DataType::Utf8View)?)
+        }
+        (&INTERVAL, &DURATION) => {
+            let intervals = array.as_primitive::<IntervalMonthDayNanoType>();
+            Arc::new(intervals.unary::<_, DurationMicrosecondType>(|interval| {
+                let days = i64::from(interval.months) * 30 + i64::from(interval.days);
+                days.saturating_mul(DAY_MICROS)
+                    .saturating_add(interval.nanoseconds / 1000)
+            }))
+        }
         (from, DataType::List(_)) if from.is_string() => {
             let text = arrow_cast(array, &DataType::Utf8View)?;
             return cast(
@@ -74,6 +88,21 @@ fn nearest_float(digits: i128, scale: i8) -> f64 {
             .parse()
             .expect("it is a number"),
     }
+}
+
+/// Arrow takes `2024-03-01 08:15` only with its seconds.
+fn with_seconds(array: ArrayRef) -> ArrayRef {
+    let (texts, short) = (array.as_string_view(), "2024-03-01 08:15".len());
+    if !texts.lengths().any(|length| length as usize == short) {
+        return array;
+    }
+    let completed = |text: &str| format!("{text}{}", if text.len() == short { ":00" } else { "" });
+    Arc::new(
+        texts
+            .iter()
+            .map(|text| text.map(completed))
+            .collect::<StringViewArray>(),
+    )
 }
 
 fn as_text(array: &ArrayRef) -> Result<ArrayRef> {

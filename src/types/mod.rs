@@ -21,6 +21,7 @@ pub(crate) const TIMESTAMP_FORMAT: &str = "%Y-%m-%d %H:%M:%S%.f";
 pub(crate) const TIMESTAMP_TZ_FORMAT: &str = "%Y-%m-%d %H:%M:%S%.f%:z";
 pub(crate) const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 pub(crate) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
+pub(crate) const DURATION: DataType = DataType::Duration(TimeUnit::Microsecond);
 const DAY_MICROS: i64 = 86_400_000_000;
 
 /// Plans the types on which DataFusion and PostgreSQL differ as PostgreSQL does.

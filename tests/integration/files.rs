@@ -153,6 +153,7 @@ async fn a_bad_file_is_named_with_the_cause_and_loads_nothing() {
         ("word.csv", b"id,x\n1,2\n3,fast\n", "'fast'"),
         ("first.csv", b"1,fast\n3,4\n", "'fast'"),
         ("swapped.csv", b"x,key\n1,2\n", "\"key\""),
+        ("quote.csv", b"id,x\n1,\"2\n3,4\n", "line 2 opens a quote"),
         ("cut.parquet", b"PAR1 and no more", "footer"),
         ("cut.json", b"{\"id\": 1}\n{\"id\": ", "EOF"),
         ("what.xlsx", b"", "format"),
@@ -183,5 +184,20 @@ async fn a_failed_export_leaves_the_old_file() {
     assert_eq!(
         fs::read_to_string(folder.0.path().join("out.csv")).unwrap(),
         "old"
+    );
+}
+
+#[tokio::test]
+async fn a_csv_file_of_one_column_keeps_its_null_rows() {
+    let (folder, mut session) = Folder::new().await;
+    let file = folder.name("one.csv");
+    run(
+        &mut session,
+        &format!("COPY (VALUES ('a'), (NULL), ('b')) TO {file}"),
+    )
+    .await;
+    assert_eq!(
+        run(&mut session, &format!("FROM {file}")).await,
+        "a\nNULL\nb"
     );
 }

@@ -68,7 +68,7 @@ impl Table {
         table
             .load_preset(STYLE)
             .set_header(fields.iter().map(heading));
-        if self.on_terminal {
+        if self.on_terminal && table.width().is_some_and(|width| width > 0) {
             table.set_content_arrangement(ContentArrangement::Dynamic);
         }
         let shown = self.first.len() + self.last.len();

@@ -1,0 +1,107 @@
+//! SQL that DataFusion would run with another meaning than PostgreSQL's, or with a clause dropped.
+//! Each form is put another way or refused.
+
+use sqlparser::ast::{
+    BinaryOperator, Expr, Fetch, FunctionArg, FunctionArgExpr, FunctionArguments, LimitClause,
+    Query, SetExpr, SetOperator, SetQuantifier, TableFactor, Value,
+};
+
+use crate::Result;
+use crate::error::refuse;
+
+pub(super) fn settle_query(query: &mut Query) -> Result<()> {
+    if !query.locks.is_empty() {
+        refuse!(
+            Unsupported,
+            "FOR UPDATE and FOR SHARE are not supported; update the row to claim it"
+        );
+    }
+    let mut bodies = vec![&*query.body];
+    while let Some(body) = bodies.pop() {
+        if let SetExpr::SetOperation {
+            left,
+            op,
+            set_quantifier,
+            right,
+        } = body
+        {
+            // DataFusion does not count the repeats.
+            if *op != SetOperator::Union && *set_quantifier == SetQuantifier::All {
+                refuse!(
+                    Unsupported,
+                    "{op} ALL is not supported; number the repeats with row_number() and use {op}"
+                );
+            }
+            bodies.extend([&**left, &**right]);
+        }
+    }
+    let is_plain = |fetch: &mut Fetch| !fetch.with_ties && !fetch.percent;
+    let unlimited = || LimitClause::LimitOffset {
+        limit: None,
+        offset: None,
+        limit_by: Vec::new(),
+    };
+    if let Some(fetch) = query.fetch.take_if(is_plain) {
+        let LimitClause::LimitOffset {
+            limit: limit @ None,
+            ..
+        } = query.limit_clause.get_or_insert_with(unlimited)
+        else {
+            refuse!(Syntax, "a query has either LIMIT or FETCH");
+        };
+        *limit = fetch
+            .quantity
+            .or(Some(Expr::value(Value::Number("1".to_owned(), false))));
+    }
+    Ok(())
+}
+
+pub(super) fn settle_expression(expression: &mut Expr) -> Result<()> {
+    match expression {
+        Expr::AnyOp { right, .. } | Expr::AllOp { right, .. } => {
+            if let Expr::Subquery(query) = &mut **right {
+                hide_tables(query);
+            }
+        }
+        // The parser gives it the precedence of an exclusive or.
+        Expr::BinaryOp {
+            op: BinaryOperator::BitwiseXor,
+            ..
+        } => {
+            refuse!(
+                Unsupported,
+                "the operator ^ is not supported; use power(a, b)"
+            )
+        }
+        Expr::SimilarTo { .. } => {
+            refuse!(Unsupported, "SIMILAR TO is not supported; use LIKE or ~")
+        }
+        Expr::Function(call) if call.name.to_string().eq_ignore_ascii_case("to_char") => {
+            if let FunctionArguments::List(list) = &call.args
+                && let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(format)))) =
+                    list.args.get(1)
+                && matches!(&format.value, Value::SingleQuotedString(text) if text.contains(char::is_uppercase) && !text.contains('%'))
+            {
+                refuse!(
+                    Unsupported,
+                    "to_char takes a format such as '%Y-%m-%d %H:%M', not {format}"
+                );
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// In `id >= ALL (SELECT id FROM t)` within a query on `t`, DataFusion would take both for the inner `id`.
+fn hide_tables(query: &mut Box<Query>) {
+    let wrapper =
+        r#"SELECT "compared value" FROM (SELECT 1) AS "compared rows" ("compared value")"#;
+    let (mut wrapper, _) = terrane_sql::parse_query(wrapper).expect("it is a query");
+    if let SetExpr::Select(select) = &mut *wrapper.body
+        && let TableFactor::Derived { subquery, .. } = &mut select.from[0].relation
+    {
+        std::mem::swap(subquery, query);
+    }
+    *query = wrapper;
+}
