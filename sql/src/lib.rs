@@ -8,12 +8,14 @@ mod limits;
 mod script;
 mod spelling;
 mod statement;
+mod walk;
 
 pub use copy::{Copy, CopyDirection};
 pub use limits::{MAX_DEPTH, MAX_STATEMENT_BYTES};
 pub use script::Script;
 pub use spelling::{Spellings, to_sql};
 pub use statement::{Parsed, Setting, Statement, parse, parse_expression, parse_query};
+pub use walk::for_each_own_expression;
 
 /// Why text is not a statement.
 #[derive(Debug, thiserror::Error)]

@@ -4,11 +4,10 @@
 //! table's for `*`, and in a WHERE calls the name ambiguous. So the value is spelled out for it.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 
 use sqlparser::ast::{
     CaseWhen, Expr, Ident, JoinConstraint, JoinOperator, Query, ReplaceSelectElement,
-    ReplaceSelectItem, Select, SelectItem, SetExpr, TableFactor, VisitMut, VisitorMut,
+    ReplaceSelectItem, Select, SelectItem, SetExpr, TableFactor, VisitMut,
     helpers::attached_token::AttachedToken,
 };
 
@@ -20,24 +19,22 @@ struct Shared {
     /// The value of each column that joins share.
     values: BTreeMap<String, Expr>,
     has_outer_join: bool,
-    /// How deep in subqueries the walk is. Their names are their own.
-    depth: usize,
 }
 
 pub(super) fn resolve_in_select(select: &mut Select) -> Result<()> {
-    let mut shared = Shared::of(select)?;
+    let shared = Shared::of(select)?;
     if !shared.values.is_empty() {
-        let _ = select.selection.visit(&mut shared);
+        shared.resolve(&mut select.selection);
     }
     if shared.has_outer_join {
         select
             .projection
             .iter_mut()
             .for_each(|item| shared.resolve_item(item));
-        let _ = select.group_by.visit(&mut shared);
-        let _ = select.having.visit(&mut shared);
-        let _ = select.named_window.visit(&mut shared);
-        let _ = select.qualify.visit(&mut shared);
+        shared.resolve(&mut select.group_by);
+        shared.resolve(&mut select.having);
+        shared.resolve(&mut select.named_window);
+        shared.resolve(&mut select.qualify);
     }
     Ok(())
 }
@@ -54,7 +51,7 @@ pub(super) fn resolve_in_order_by(query: &mut Query) -> Result<()> {
             }
         }
         if shared.has_outer_join {
-            let _ = order_by.visit(&mut shared);
+            shared.resolve(order_by);
         }
     }
     Ok(())
@@ -111,7 +108,17 @@ impl Shared {
         Ok(shared)
     }
 
-    fn resolve_item(&mut self, item: &mut SelectItem) {
+    fn resolve(&self, node: &mut impl VisitMut) {
+        terrane_sql::for_each_own_expression(node, |expression| {
+            if let Expr::Identifier(column) = expression
+                && let Some(value) = self.values.get(&column.value.to_lowercase())
+            {
+                *expression = value.clone();
+            }
+        });
+    }
+
+    fn resolve_item(&self, item: &mut SelectItem) {
         if let SelectItem::UnnamedExpr(Expr::Identifier(name)) = item
             && self.values.contains_key(&name.value.to_lowercase())
         {
@@ -121,7 +128,7 @@ impl Shared {
                 alias,
             };
         }
-        let _ = item.visit(self);
+        self.resolve(item);
         if let SelectItem::Wildcard(options) = item {
             let replaced = options
                 .opt_replace
@@ -169,28 +176,5 @@ fn either((first, second): (Expr, Expr)) -> Expr {
             result: first,
         }],
         else_result: Some(Box::new(second)),
-    }
-}
-
-impl VisitorMut for Shared {
-    type Break = ();
-
-    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
-        self.depth += 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
-        self.depth -= 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<()> {
-        if let (Expr::Identifier(column), 0) = (&*expression, self.depth)
-            && let Some(value) = self.values.get(&column.value.to_lowercase())
-        {
-            *expression = value.clone();
-        }
-        ControlFlow::Continue(())
     }
 }

@@ -1,13 +1,12 @@
 //! RETURNING: gather the rows that a statement wrote, then run the list as a query over them.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{FieldRef, Schema};
 use datafusion::datasource::MemTable;
 use futures::TryStreamExt;
-use sqlparser::ast::{Expr, Ident, Query, SelectItem, VisitMut, VisitorMut};
+use sqlparser::ast::{Expr, Ident, SelectItem};
 use terrane_store::Definition;
 
 use super::Target;
@@ -25,8 +24,6 @@ pub(super) struct Returning {
     pub joined: Vec<SelectItem>,
     joined_fields: Vec<FieldRef>,
     rows: Vec<Vec<ArrayRef>>,
-    /// How many queries deep the walk that finds those is.
-    depth: usize,
 }
 
 impl Returning {
@@ -43,7 +40,6 @@ impl Returning {
             joined: Vec::new(),
             joined_fields: Vec::new(),
             rows: Vec::new(),
-            depth: 0,
         };
         for item in items? {
             let mut item = item.clone();
@@ -72,7 +68,7 @@ impl Returning {
                 _ => {}
             }
             if has_joins {
-                let _ = item.visit(&mut returning);
+                terrane_sql::for_each_own_expression(&mut item, |e| returning.note_joined(e));
             }
             returning.items.push(item);
         }
@@ -119,23 +115,9 @@ impl Returning {
         let result = planner.execute(planned).await?;
         Ok(Rows::ready(result.schema(), result.try_collect().await?).affecting(count))
     }
-}
 
-/// Finds the joined tables' columns, and puts the names that they will have in their place.
-impl VisitorMut for Returning {
-    type Break = ();
-
-    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
-        self.depth += 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
-        self.depth -= 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<()> {
+    /// If the expression is a joined table's column, asks for it and puts the name that it will have.
+    fn note_joined(&mut self, expression: &mut Expr) {
         let is_own = |name: &Ident| find_column(&self.definition, &name.value).is_ok();
         let is_joined = match &*expression {
             Expr::Identifier(name) => !is_own(name),
@@ -144,11 +126,10 @@ impl VisitorMut for Returning {
             }
             _ => false,
         };
-        if is_joined && self.depth == 0 {
+        if is_joined {
             let name = format!("joined {}", self.joined.len());
             let column = std::mem::replace(expression, Expr::Identifier(quoted(&name)));
             self.joined.push(aliased(column, name));
         }
-        ControlFlow::Continue(())
     }
 }
