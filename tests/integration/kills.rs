@@ -78,9 +78,14 @@ fn nothing_acknowledged_is_lost_and_nothing_is_half_done() {
                     .as_bytes(),
             )
             .unwrap();
-        std::thread::sleep(Duration::from_micros(random.random_range(0..150_000)));
+        // Some steps first, so that the run gets on however slow the machine is.
+        let waited_for = lines.by_ref().take(random.random_range(0..4)).last();
+        std::thread::sleep(Duration::from_micros(random.random_range(0..80_000)));
         child.kill().unwrap();
-        acknowledged = lines.last().map_or(done, |line| line.parse().unwrap());
+        acknowledged = lines
+            .last()
+            .or(waited_for)
+            .map_or(done, |line| line.parse().unwrap());
         assert_eq!(
             String::from_utf8_lossy(&child.wait_with_output().unwrap().stderr),
             ""
