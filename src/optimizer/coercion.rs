@@ -14,9 +14,10 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRewriter};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::functions::datetime::to_local_time;
+use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::logical_expr::expr_rewriter::coerce_plan_expr_for_schema;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, Union, cast};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, SortExpr, Union, cast};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::scalar::ScalarValue;
@@ -48,6 +49,7 @@ impl AnalyzerRule for Coercion {
                     // Its own types date from before its inputs were coerced.
                     *union = Union::try_new_with_loose_types(std::mem::take(&mut union.inputs))?;
                 }
+                LogicalPlan::Sort(sort) => sort_spans_by_length(&mut sort.expr, &schema)?,
                 LogicalPlan::Join(join) => {
                     for (left, right) in &mut join.on {
                         harmonize(vec![left, right], &schema)?;
@@ -130,9 +132,21 @@ fn harmonize_operands(expression: &mut Expr, schema: &DFSchema) -> Result<()> {
             retype(&mut test.expr, &types[0], &common);
             retype_column(query, 0, &common)
         }
-        // The default would be cast to the value's type, and 0.5 cut to 0.
-        Expr::WindowFunction(call) if ["lag", "lead"].contains(&call.fun.name()) => {
-            if let [value, _, default] = &mut call.params.args[..] {
+        Expr::AggregateFunction(call) => {
+            if let (name @ ("min" | "max"), [value]) = (call.func.name(), &call.params.args[..])
+                && value.get_type(schema)? == types::INTERVAL
+            {
+                call.params.order_by = vec![value.clone().sort(name == "min", false)];
+                (call.func, call.params.distinct) = (first_value_udaf(), false);
+            }
+            sort_spans_by_length(&mut call.params.order_by, schema)
+        }
+        Expr::WindowFunction(call) => {
+            sort_spans_by_length(&mut call.params.order_by, schema)?;
+            // The default would be cast to the value's type, and 0.5 cut to 0.
+            if let ("lag" | "lead", [value, _, default]) =
+                (call.fun.name(), &mut call.params.args[..])
+            {
                 let fallback = default.get_type(schema)?;
                 if value.get_type(schema)?.is_integer()
                     && (fallback.is_decimal() || fallback.is_floating())
@@ -222,6 +236,17 @@ fn harmonize_compared(operands: Vec<&mut Expr>, schema: &DFSchema) -> Result<()>
             _ => cast(value, types::INTERVAL),
         };
         *operand = cast(value, types::DURATION);
+    }
+    Ok(())
+}
+
+fn sort_spans_by_length(keys: &mut [SortExpr], schema: &DFSchema) -> Result<()> {
+    for key in keys {
+        harmonize_compared(vec![&mut key.expr], schema)?;
+        // As a number, since a window cannot be ordered by a duration.
+        if key.expr.get_type(schema)? == types::DURATION {
+            key.expr = cast(std::mem::take(&mut key.expr), DataType::Int64);
+        }
     }
     Ok(())
 }
