@@ -4,6 +4,8 @@
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use crate::keyword;
+
 /// One level of brackets.
 #[derive(Default)]
 struct Level {
@@ -28,13 +30,6 @@ pub(crate) fn add_select_star(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> 
         completed.push(token);
     }
     completed
-}
-
-fn keyword(token: &Token) -> Keyword {
-    match token {
-        Token::Word(word) => word.keyword,
-        _ => Keyword::NoKeyword,
-    }
 }
 
 fn bare_froms(tokens: &[TokenWithSpan]) -> Vec<usize> {

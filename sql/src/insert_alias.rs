@@ -4,9 +4,11 @@ use sqlparser::ast::{self, Ident, SetExpr, TableAliasWithoutColumns};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use crate::keyword;
+
 /// Takes `AS alias` out of an INSERT's tokens.
 pub(crate) fn take(tokens: &mut Vec<TokenWithSpan>) -> Option<Ident> {
-    let is = |token: &Token, keyword| matches!(token, Token::Word(w) if w.keyword == keyword);
+    let is = |token: &Token, expected| keyword(token) == expected;
     let all = tokens.iter().map(|token| &token.token).enumerate();
     let mut rest = all.filter(|(_, token)| !matches!(token, Token::Whitespace(_)));
     rest.find(|(_, token)| is(token, Keyword::INSERT))?;

@@ -10,6 +10,9 @@ mod spelling;
 mod statement;
 mod walk;
 
+use sqlparser::keywords::Keyword;
+use sqlparser::tokenizer::Token;
+
 pub use copy::{Copy, CopyDirection};
 pub use limits::{MAX_DEPTH, MAX_STATEMENT_BYTES};
 pub use script::Script;
@@ -44,3 +47,11 @@ impl From<sqlparser::parser::ParserError> for Error {
 }
 
 const DIALECT: sqlparser::dialect::GenericDialect = sqlparser::dialect::GenericDialect;
+
+/// `NoKeyword` for a token that is not one.
+fn keyword(token: &Token) -> Keyword {
+    match token {
+        Token::Word(word) => word.keyword,
+        _ => Keyword::NoKeyword,
+    }
+}

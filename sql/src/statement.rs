@@ -118,7 +118,7 @@ fn statement(parser: &mut Parser) -> Result<Statement, ParserError> {
     if parser.parse_keyword(Keyword::COPY) {
         return Ok(Statement::Copy(Box::new(Copy::parse(parser)?)));
     }
-    if matches!(&parser.peek_token_ref().token, Token::Word(word) if word.keyword == Keyword::ALTER)
+    if parser.peek_keyword(Keyword::ALTER)
         && let Some(table) = parser.maybe_parse(alter_table_set)?
     {
         return Ok(Statement::SetOptions(table, settings(parser)?));

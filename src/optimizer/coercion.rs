@@ -23,6 +23,7 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::scalar::ScalarValue;
 use sqlparser::ast::BinaryOperator;
 
+use super::intervals::is_span;
 use super::{rewrite_expressions, visible_columns};
 use crate::types;
 
@@ -220,13 +221,7 @@ fn harmonize(operands: Vec<&mut Expr>, schema: &DFSchema) -> Result<()> {
 
 /// Intervals compare by their length. Arrow compares months, then days, so that 25 hours is under a day.
 fn harmonize_compared(operands: Vec<&mut Expr>, schema: &DFSchema) -> Result<()> {
-    let is_span = |operand: &&mut Expr| {
-        matches!(
-            operand.get_type(schema),
-            Ok(DataType::Interval(_) | DataType::Duration(_))
-        )
-    };
-    if !operands.iter().any(is_span) {
+    if !operands.iter().any(|operand| is_span(operand, schema)) {
         return harmonize(operands, schema);
     }
     for operand in operands {
@@ -257,10 +252,7 @@ fn keep_time_of_day(operands: [&mut Expr; 2], schema: &DFSchema) -> Result<()> {
         Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(interval)), _) => {
             interval.nanoseconds != 0
         }
-        other => matches!(
-            other.get_type(schema),
-            Ok(DataType::Interval(_) | DataType::Duration(_))
-        ),
+        other => is_span(other, schema),
     };
     if operands.iter().any(may_have_time) {
         for operand in operands {

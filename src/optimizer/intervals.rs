@@ -17,6 +17,14 @@ use sqlparser::ast::BinaryOperator;
 
 use crate::types::INTERVAL;
 
+/// Whether the operand is an interval in SQL. The difference of two timestamps is a duration in Arrow.
+pub(super) fn is_span(operand: &Expr, schema: &DFSchema) -> bool {
+    matches!(
+        operand.get_type(schema),
+        Ok(DataType::Interval(_) | DataType::Duration(_))
+    )
+}
+
 #[derive(Debug)]
 pub(super) struct IntervalScaling;
 
@@ -26,12 +34,7 @@ impl ExprPlanner for IntervalScaling {
         binary: RawBinaryExpr,
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawBinaryExpr>> {
-        let is_interval = |operand: &Expr| {
-            matches!(
-                operand.get_type(schema),
-                Ok(DataType::Interval(_) | DataType::Duration(_))
-            )
-        };
+        let is_interval = |operand| is_span(operand, schema);
         let number = |operand| cast(operand, DataType::Float64);
         let (interval, factor) = match binary.op {
             BinaryOperator::Multiply if is_interval(&binary.left) => {
