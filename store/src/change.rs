@@ -138,6 +138,7 @@ impl Snapshot {
                         segments: Vec::new(),
                         next_segment: 0,
                         clock: i64::MIN,
+                        writes: 0,
                         version: 0,
                     })
                 });

@@ -210,8 +210,33 @@ async fn a_row_that_expires_under_two_transactions_is_not_written_twice() {
     }
     clock.advance(std::time::Duration::from_secs(2));
     run(&mut db.session(), "OPTIMIZE t").await;
-    for session in &mut sessions {
-        assert_eq!(refusal(session, "COMMIT").await.kind(), ErrorKind::Conflict);
+    run(&mut sessions[0], "COMMIT").await;
+    let second = refusal(&mut sessions[1], "COMMIT").await;
+    assert_eq!(second.kind(), ErrorKind::Conflict);
+    assert_eq!(run(&mut db.session(), "SELECT count(*) FROM t").await, "1");
+}
+
+#[tokio::test]
+async fn dropping_expired_rows_fails_no_transaction() {
+    for (write, rows) in [
+        ("INSERT INTO t VALUES (1, '2024-01-01 00:01:00')", "2"),
+        ("TRUNCATE t", "0"),
+        ("CREATE OR REPLACE TABLE t (id INT)", "0"),
+    ] {
+        let db = fixture::small().background(false).open(":memory:");
+        let db = db.await.unwrap();
+        let mut session = db.session();
+        for sql in [
+            "CREATE TABLE t (id INT PRIMARY KEY, at TIMESTAMP)
+             WITH (event_time = 'at', valid_for = '1 second', clock = 'event')",
+            "INSERT INTO t VALUES (1, '2024-01-01 00:00:00'), (2, '2024-01-01 00:01:00')",
+            "BEGIN",
+            write,
+        ] {
+            run(&mut session, sql).await;
+        }
+        run(&mut db.session(), "OPTIMIZE t").await;
+        run(&mut session, "COMMIT").await;
+        assert_eq!(run(&mut session, "SELECT count(*) FROM t").await, rows);
     }
-    assert_eq!(run(&mut db.session(), "SELECT count(*) FROM t").await, "0");
 }

@@ -59,7 +59,7 @@ fn check_table(newest: &Snapshot, base: Option<&Arc<Table>>, every_row: bool) ->
         Some(table) if !Arc::ptr_eq(&table.definition, &base.definition) => {
             Err(base.conflict("changed its definition"))
         }
-        Some(table) if every_row && table.version != base.version => {
+        Some(table) if every_row && table.writes != base.writes => {
             Err(base.conflict(CHANGED_A_ROW))
         }
         Some(_) => Ok(()),
@@ -88,16 +88,23 @@ pub(super) fn check_rows(table: &Table, write: &TableWrite) -> Result<Vec<TableC
             Some(Fate::Moved {
                 destinations,
                 targets,
+                deleted,
             }) => {
+                let (mut deleted, mut expired) = (deleted.lock(), RoaringBitmap::new());
                 let mut moved = vec![RoaringBitmap::new(); targets.len()];
                 for old in positions {
                     match destinations[old as usize] {
                         Destination::Row { target, position } => {
                             moved[usize::from(target)].insert(position);
                         }
-                        Destination::Gone => return Err(table.conflict(CHANGED_A_ROW)),
+                        Destination::Gone if deleted.contains(old) => {
+                            return Err(table.conflict(CHANGED_A_ROW));
+                        }
+                        // Dropping an expired row is housekeeping, which must fail no transaction.
+                        Destination::Gone => _ = expired.insert(old),
                     }
                 }
+                deleted.add(&expired);
                 for ((segment, lineage), positions) in targets.iter().zip(moved) {
                     if !positions.is_empty() {
                         unsettled.push((*segment, lineage, positions));

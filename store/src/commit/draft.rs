@@ -120,6 +120,7 @@ impl<'a> Draft<'a> {
         };
 
         self.table_mut(id).version += 1;
+        self.table_mut(id).writes += 1;
         if write.truncate {
             let segments = self.table(id).segments.iter().map(|segment| segment.id);
             self.apply(id, TableChange::Remove(segments.collect()))?;
@@ -305,11 +306,8 @@ impl<'a> Draft<'a> {
         let removed = sources.iter().map(|(source, _)| source.id).collect();
         let mut deleted = Vec::new();
         for (source, destinations) in sources {
-            for old in self
-                .segment(id, source.id)
-                .deletions
-                .since(&source.deletions)
-            {
+            let deletions = self.segment(id, source.id).deletions.clone();
+            for old in deletions.since(&source.deletions) {
                 if let Destination::Row { target, position } = destinations[old as usize] {
                     let (segment, _) = targets[usize::from(target)];
                     deleted.push(RowAddress::new(segment, position as usize));
@@ -318,6 +316,7 @@ impl<'a> Draft<'a> {
             let fate = Fate::Moved {
                 destinations,
                 targets: targets.to_vec(),
+                deleted: deletions.into(),
             };
             self.fates.push((source.lineage, fate));
         }

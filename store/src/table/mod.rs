@@ -20,8 +20,9 @@ pub struct Table {
     pub(crate) segments: Vec<Segment>,
     pub(crate) next_segment: SegmentId,
     pub(crate) clock: i64,
-    /// Counts the commits that changed its rows since the store was opened. Of rewrites, only those
-    /// count that may have dropped expired rows.
+    /// Counts the commits that wrote to it since the store was opened.
+    pub(crate) writes: u64,
+    /// Counts those, and the rewrites that may have dropped expired rows.
     pub(crate) version: u64,
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
@@ -96,6 +97,8 @@ pub(crate) enum Fate {
     Moved {
         destinations: Vec<Destination>,
         targets: Vec<(SegmentId, Arc<Lineage>)>,
+        /// The old positions that commits have deleted, of which the first to ask for a dropped row wins.
+        deleted: Mutex<Deletions>,
     },
 }
 
