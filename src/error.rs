@@ -153,6 +153,12 @@ impl From<StoreError> for Error {
     }
 }
 
+impl From<terrane_spatial::Error> for Error {
+    fn from(error: terrane_spatial::Error) -> Self {
+        Self::from_spatial(&error)
+    }
+}
+
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         Self::from_cause(&error)
@@ -190,6 +196,9 @@ impl Error {
         if let Some(ours) = chain.clone().find_map(|error| error.downcast_ref::<Self>()) {
             return ours.clone();
         }
+        if let Some(spatial) = chain.clone().find_map(|error| error.downcast_ref()) {
+            return Self::from_spatial(spatial);
+        }
         let io_kind = chain.find_map(|error| Some(error.downcast_ref::<std::io::Error>()?.kind()));
         if let Some(error) = error.downcast_ref::<DataFusionError>() {
             return Self::from_datafusion(error.find_root());
@@ -200,6 +209,18 @@ impl Error {
             (None, Some(error)) => return Self::from_arrow(error),
             (None, None) if error.is::<ParquetError>() => ErrorKind::BadFile,
             _ => ErrorKind::Io,
+        };
+        kind.because(error.to_string())
+    }
+
+    fn from_spatial(error: &terrane_spatial::Error) -> Self {
+        use terrane_spatial::Error::*;
+        let kind = match error {
+            Arrow(cause) => return Self::from_arrow(cause),
+            Malformed { .. } => ErrorKind::BadCast,
+            BadCall(_) => ErrorKind::Invalid,
+            TooLarge(_) => ErrorKind::TooComplex,
+            _ => ErrorKind::BadData,
         };
         kind.because(error.to_string())
     }

@@ -12,6 +12,7 @@ from typing import Self
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("TERRANE", ROOT / "target/release/terrane"))
 THREADS = 2
+csv.field_size_limit(1 << 30)
 
 
 class Refused(Exception):

@@ -5,6 +5,7 @@ mod copy;
 mod from_first;
 mod insert_alias;
 mod limits;
+mod operators;
 mod script;
 mod spelling;
 mod statement;

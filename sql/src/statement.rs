@@ -80,6 +80,7 @@ fn tokenize(sql: &str) -> Result<(Vec<TokenWithSpan>, Spellings, usize), Error> 
     }
     let tokens = Tokenizer::new(&DIALECT, sql).tokenize_with_location();
     let mut tokens = tokens.map_err(ParserError::from)?;
+    crate::operators::join_distance(&mut tokens);
     let depth = limits::depth(&tokens)?;
     let spellings = Spellings::fold(&mut tokens);
     Ok((from_first::add_select_star(tokens), spellings, depth))

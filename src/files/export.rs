@@ -12,7 +12,8 @@ use datafusion::parquet::file::properties::WriterProperties;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{ObjectStoreExt, WriteMultipart};
 
-use super::{CsvWriter, FileOptions, Format, locate, write_json};
+use super::spatial::geoparquet;
+use super::{CsvWriter, FileOptions, Format, GeoJsonWriter, locate, write_json};
 use crate::error::refuse;
 use crate::{Error, Result};
 
@@ -60,6 +61,8 @@ enum Encoder {
     /// With the header, until that is sent.
     Csv(CsvWriter, Vec<u8>),
     Json,
+    /// With its start, until that is sent.
+    GeoJson(GeoJsonWriter, Vec<u8>),
     Parquet(Box<ArrowWriter<Vec<u8>>>),
 }
 
@@ -77,6 +80,16 @@ impl Encoder {
                 Self::Csv(writer, header)
             }
             Format::Json => Self::Json,
+            Format::GeoJson => {
+                let mut start = Vec::new();
+                Self::GeoJson(GeoJsonWriter::start(&schema, &mut start)?, start)
+            }
+            Format::Shapefile | Format::FlatGeobuf => {
+                refuse!(
+                    Unsupported,
+                    "Shapefiles and FlatGeobuf are only read; write .parquet or .geojson"
+                )
+            }
             Format::Parquet if options.compression.is_compressed() => {
                 refuse!(
                     BadOption,
@@ -86,6 +99,9 @@ impl Encoder {
             Format::Parquet => {
                 let properties = WriterProperties::builder()
                     .set_compression(Compression::SNAPPY)
+                    .set_key_value_metadata(
+                        geoparquet::footer_entry(&schema).map(|entry| vec![entry]),
+                    )
                     .set_max_row_group_row_count(Some(PARQUET_ROW_GROUP_ROWS));
                 let writer = ArrowWriter::try_new(Vec::new(), schema, Some(properties.build()));
                 Self::Parquet(Box::new(writer?))
@@ -102,6 +118,13 @@ impl Encoder {
                 batch.map_or(Ok(()), |batch| writer.rows(&batch, &mut out))?;
             }
             Self::Json => batch.map_or(Ok(()), |batch| write_json(&batch, &mut out))?,
+            Self::GeoJson(writer, start) => {
+                out = take(start);
+                match batch {
+                    Some(batch) => writer.rows(&batch, &mut out)?,
+                    None => writer.finish(&mut out),
+                }
+            }
             Self::Parquet(writer) => {
                 match batch {
                     Some(batch) => writer.write(&batch)?,

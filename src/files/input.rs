@@ -4,11 +4,12 @@ use std::collections::HashSet;
 use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, StringArray};
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use bytes::{Buf, Bytes};
 use datafusion::catalog::TableProvider;
 use datafusion::common::runtime::SpawnedTask;
+use datafusion::datasource::MemTable;
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::file_format::csv::CsvFormat;
 use datafusion::datasource::file_format::json::JsonFormat;
@@ -16,14 +17,17 @@ use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::{
     ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl,
 };
+use datafusion::datasource::physical_plan::parquet::metadata::DFParquetMetadata;
 use datafusion::execution::SessionState;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use object_store::{GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt};
+use terrane_spatial::SpatialType;
 use terrane_store::Column;
 use tokio::runtime::Handle;
 
 use super::csv_profile::Profile;
+use super::spatial::{flatgeobuf, geojson, geoparquet, shapefile};
 use super::{FileOptions, Format, locate};
 use crate::error::refuse;
 use crate::{ErrorKind, Result, types};
@@ -72,11 +76,8 @@ impl<'a> Input<'a> {
         let table = match self.options.format {
             Format::Csv => self.csv_table().await,
             Format::Json => self.json_table().await,
-            Format::Parquet => {
-                let options = self.state.table_options().parquet.clone();
-                self.described(Arc::new(ParquetFormat::new().with_options(options)))
-                    .await
-            }
+            Format::Parquet => self.parquet_table().await,
+            Format::GeoJson | Format::Shapefile | Format::FlatGeobuf => self.feature_table().await,
         };
         table.map_err(|error| error.within(format_args!("cannot read '{}'", self.path)))
     }
@@ -177,18 +178,123 @@ impl<'a> Input<'a> {
             .with_newline_delimited(!self.read(&self.files[0], starts_an_array).await?)
             .with_schema_infer_max_rec(usize::MAX)
             .with_file_compression_type(self.options.compression);
-        self.described(Arc::new(format)).await
+        let schema = self.described(&format).await?;
+        self.listing(Arc::new(format), schema)
     }
 
-    /// A table in a format that can tell its own schema.
-    async fn described(&self, format: Arc<dyn FileFormat>) -> Result<Arc<dyn TableProvider>> {
+    async fn parquet_table(&self) -> Result<Arc<dyn TableProvider>> {
+        let format = ParquetFormat::new().with_options(self.state.table_options().parquet.clone());
+        let mut fields = self.described(&format).await?.fields().to_vec();
+        let cache = self
+            .state
+            .runtime_env()
+            .cache_manager
+            .get_file_metadata_cache();
+        for file in &self.files {
+            let footer = DFParquetMetadata::new(self.store.as_ref(), file)
+                .with_file_metadata_cache(Some(cache.clone()));
+            for spatial in
+                geoparquet::spatial_fields(footer.fetch_metadata().await?.file_metadata())?
+            {
+                let Some(field) = fields
+                    .iter_mut()
+                    .find(|field| field.name() == spatial.name())
+                else {
+                    continue;
+                };
+                if let Some((first, this)) = SpatialType::of(field).zip(SpatialType::of(&spatial))
+                    && (first.srid, first.is_geography) != (this.srid, this.is_geography)
+                {
+                    refuse!(
+                        BadFile,
+                        "column \"{}\" is {this} in {}, and {first} in the files before it",
+                        field.name(),
+                        file.location
+                    );
+                }
+                *field = Arc::new(spatial);
+            }
+        }
+        geoparquet::as_wkb(self.listing(Arc::new(format), Arc::new(Schema::new(fields)))?)
+    }
+
+    /// Files of features, which are read whole.
+    async fn feature_table(&self) -> Result<Arc<dyn TableProvider>> {
+        let (format, mut batches) = (self.options.format, Vec::<RecordBatch>::new());
+        for file in &self.files {
+            let companions = if format == Format::Shapefile {
+                self.companions(file).await?
+            } else {
+                Default::default()
+            };
+            let decode = move |mut source: Box<dyn Read + Send>| {
+                let mut bytes = Vec::new();
+                source.read_to_end(&mut bytes)?;
+                match format {
+                    Format::Shapefile => {
+                        shapefile::read(&bytes, companions.each_ref().map(|bytes| bytes.as_deref()))
+                    }
+                    Format::FlatGeobuf => flatgeobuf::read(&bytes),
+                    _ => geojson::read(&bytes),
+                }
+            };
+            let rows = self.read(file, decode).await?;
+            if batches
+                .first()
+                .is_some_and(|first| first.schema_ref() != rows.schema_ref())
+            {
+                refuse!(
+                    BadFile,
+                    "{} has other columns, or another SRID, than the files before it",
+                    file.location
+                );
+            }
+            let (count, at_once) = (rows.num_rows(), self.state.config().batch_size());
+            batches.extend(
+                (0..count.max(1))
+                    .step_by(at_once)
+                    .map(|start| rows.slice(start, at_once.min(count - start))),
+            );
+        }
+        Ok(Arc::new(MemTable::try_new(
+            batches[0].schema(),
+            vec![batches],
+        )?))
+    }
+
+    /// The files beside a `.shp` that belong to it, whose endings have the same letter case.
+    async fn companions(&self, shp: &ObjectMeta) -> Result<[Option<Bytes>; 3]> {
+        let (stem, ending) = shp
+            .location
+            .as_ref()
+            .rsplit_once('.')
+            .unwrap_or((shp.location.as_ref(), ""));
+        let mut found = [None, None, None];
+        for (found, other) in found.iter_mut().zip(shapefile::COMPANIONS) {
+            let other = if ending == "SHP" {
+                other.to_uppercase()
+            } else {
+                other.to_owned()
+            };
+            let path = object_store::path::Path::parse(format!("{stem}.{other}"))
+                .map_err(object_store::Error::from)?;
+            *found = match self.store.get(&path).await {
+                Err(object_store::Error::NotFound { .. }) => None,
+                file => Some(file?.bytes().await?),
+            };
+        }
+        Ok(found)
+    }
+
+    /// The columns of files in a format that can tell them.
+    async fn described(&self, format: &dyn FileFormat) -> Result<SchemaRef> {
         let schema = format
             .infer_schema(self.state, &self.store, &self.files)
             .await?;
         if schema.fields().is_empty() {
             refuse!(BadFile, "it has no columns");
         }
-        self.listing(format, schema)
+        Ok(schema)
     }
 
     fn listing(
@@ -237,7 +343,13 @@ fn is_header(first: &[String], columns: &[&Column]) -> bool {
     let is_word = |(value, column): (&String, &&Column)| {
         let text: ArrayRef = Arc::new(StringArray::from(vec![value.as_str()]));
         value.starts_with(|c: char| !c.is_ascii_digit())
-            && types::cast(&text, &column.data_type, false).is_err()
+            && types::assign(
+                &text,
+                &Field::new("", DataType::Utf8, true),
+                (column, &column.field()),
+                "",
+            )
+            .is_err()
     };
     first.iter().all(is_named) || typed.peek().is_some() && typed.all(is_word)
 }

@@ -1,9 +1,10 @@
-//! Parquet, CSV and JSON files, in and out. A path is local or `s3://`, and for reading may be a glob.
+//! Parquet, CSV, JSON and spatial files, in and out. A path is local or `s3://`, and for reading may be a glob.
 
 mod csv_profile;
 mod export;
 mod input;
 mod options;
+mod spatial;
 mod text;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use url::Url;
 pub(crate) use self::export::export;
 pub(crate) use self::input::{Input, unique_names};
 pub(crate) use self::options::{FileOptions, Format};
+pub use self::spatial::geojson::GeoJsonWriter;
 pub use self::text::{CsvWriter, write_json};
 use crate::error::refuse;
 use crate::{ErrorKind, Result};

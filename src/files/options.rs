@@ -11,6 +11,9 @@ pub(crate) enum Format {
     Csv,
     Json,
     Parquet,
+    GeoJson,
+    Shapefile,
+    FlatGeobuf,
 }
 
 impl Format {
@@ -18,7 +21,10 @@ impl Format {
         match name.to_lowercase().as_str() {
             "csv" | "tsv" | "txt" => Some(Self::Csv),
             "json" | "jsonl" | "ndjson" => Some(Self::Json),
-            "parquet" => Some(Self::Parquet),
+            "parquet" | "geoparquet" => Some(Self::Parquet),
+            "geojson" | "geojsonl" => Some(Self::GeoJson),
+            "shp" | "shapefile" => Some(Self::Shapefile),
+            "fgb" | "flatgeobuf" => Some(Self::FlatGeobuf),
             _ => None,
         }
     }
@@ -57,14 +63,14 @@ impl FileOptions {
                 }
                 _ => refuse!(
                     BadOption,
-                    "{name} = {value} is no option for a file; there are format (csv, json or parquet), header (true or false) and delimiter (one character)"
+                    "{name} = {value} is no option for a file; there are format (csv, json, parquet, geojson, shapefile or flatgeobuf), header (true or false) and delimiter (one character)"
                 ),
             }
         }
         let Some(format) = format else {
             refuse!(
                 BadOption,
-                "the name '{path}' does not tell its format; use read_csv, read_json or read_parquet, or in COPY add (FORMAT csv)"
+                "the name '{path}' does not tell its format; use read_csv, read_json, read_parquet or read_geojson, or in COPY add (FORMAT csv)"
             );
         };
         Ok(Self {

@@ -7,7 +7,7 @@ use arrow::json::writer::LineDelimited;
 use itertools::Itertools;
 
 use crate::Result;
-use crate::types::{TIMESTAMP_FORMAT, TIMESTAMP_TZ_FORMAT, formatter};
+use crate::types::{TIMESTAMP_FORMAT, TIMESTAMP_TZ_FORMAT, formatter, with_geometries_as_text};
 
 /// Writes CSV in which NULL is an empty field and the empty string is `""`. Arrow's writer cannot tell
 /// those apart, and refuses lists.
@@ -43,6 +43,7 @@ impl CsvWriter {
 
     /// Appends a line for each row.
     pub fn rows(&self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+        let batch = with_geometries_as_text(batch)?;
         let columns = (batch.columns().iter())
             .map(|column| Result::<_>::Ok((column.logical_nulls(), formatter(column)?)));
         let columns: Vec<_> = columns.try_collect()?;
@@ -82,6 +83,6 @@ pub fn write_json(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
         .with_timestamp_format(TIMESTAMP_FORMAT.to_owned())
         .with_timestamp_tz_format(TIMESTAMP_TZ_FORMAT.to_owned())
         .build::<_, LineDelimited>(out);
-    writer.write(batch)?;
+    writer.write(&with_geometries_as_text(batch)?)?;
     Ok(writer.finish()?)
 }

@@ -43,7 +43,7 @@ impl AnalyzerRule for CheckedArithmetic {
 
 /// Rewrites an expression whose types are already coerced.
 pub(super) fn rewrite(expression: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    guards::guard_divisors(expression)?.transform_data(|expression| {
+    guards::guard_operands(expression)?.transform_data(|expression| {
         expression.transform_up(|expression| {
             if let Some(literal) = float_literal(&expression)? {
                 return Ok(Transformed::yes(literal));

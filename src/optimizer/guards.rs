@@ -1,7 +1,7 @@
-//! Makes `hours <> 0 AND miles / hours > 60` safe.
+//! Makes `hours <> 0 AND miles / hours > 60` safe, and `GeometryType(g) = 'POINT' AND ST_X(g) > 0`.
 //!
 //! DataFusion computes both sides of AND and OR for a whole batch, so the division would meet the very
-//! rows that its author excluded. Here such a divisor becomes NULL in the rows where an earlier term
+//! rows that its author excluded. Here such an operand becomes NULL in the rows where an earlier term
 //! about its columns has already settled the answer.
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -10,7 +10,7 @@ use datafusion::logical_expr::expr::Case;
 use datafusion::logical_expr::utils::{conjunction, split_binary};
 use datafusion::logical_expr::{Expr, Operator};
 
-pub(super) fn guard_divisors(expression: Expr) -> Result<Transformed<Expr>> {
+pub(super) fn guard_operands(expression: Expr) -> Result<Transformed<Expr>> {
     expression.transform_up(|expression| {
         let Expr::BinaryExpr(mut logic) = expression else {
             return Ok(Transformed::no(expression));
@@ -28,31 +28,41 @@ pub(super) fn guard_divisors(expression: Expr) -> Result<Transformed<Expr>> {
     })
 }
 
-fn guard(term: Expr, earlier: &Expr, joined_by: Operator) -> Transformed<Expr> {
-    let mut division = match term {
+fn guard(mut term: Expr, earlier: &Expr, joined_by: Operator) -> Transformed<Expr> {
+    let is_call = is_picky(&term);
+    let operands = match &mut term {
         Expr::BinaryExpr(division)
             if matches!(division.op, Operator::Divide | Operator::Modulo)
                 && may_be_zero(&division.right) =>
         {
-            division
+            vec![&mut *division.right]
         }
-        other => return Transformed::no(other),
+        Expr::ScalarFunction(call) if is_call => call.args.iter_mut().collect(),
+        _ => Vec::new(),
     };
-    // Only terms about the divisor's own columns, so that the filter can still be pushed down.
-    let columns = division.right.column_refs();
-    let unsettled = (split_binary(earlier, joined_by).into_iter())
-        .filter(|test| test.any_column_refs() && test.column_refs().is_subset(&columns))
-        .filter(|test| !test.is_volatile() && !has_subquery(test))
-        .map(|test| match joined_by {
-            Operator::And => test.clone().is_not_false(),
-            _ => test.clone().is_not_true(),
-        });
-    let Some(unsettled) = conjunction(unsettled) else {
-        return Transformed::no(Expr::BinaryExpr(division));
-    };
-    let branch = (Box::new(unsettled), division.right);
-    division.right = Box::new(Expr::Case(Case::new(None, vec![branch], None)));
-    Transformed::yes(Expr::BinaryExpr(division))
+    let mut changed = false;
+    for operand in operands {
+        // Only terms about the operand's own columns, so that the filter can still be pushed down. One
+        // that is as picky itself guards nothing.
+        let columns = operand.column_refs();
+        let unsettled = (split_binary(earlier, joined_by).into_iter())
+            .filter(|test| test.any_column_refs() && test.column_refs().is_subset(&columns))
+            .filter(|test| !test.is_volatile() && !has_subquery(test))
+            .filter(|test| !is_call || !test.exists(|part| Ok(is_picky(part))).unwrap_or(true))
+            .map(|test| match joined_by {
+                Operator::And => test.clone().is_not_false(),
+                _ => test.clone().is_not_true(),
+            });
+        if let Some(unsettled) = conjunction(unsettled) {
+            let branch = (Box::new(unsettled), Box::new(std::mem::take(operand)));
+            (*operand, changed) = (Expr::Case(Case::new(None, vec![branch], None)), true);
+        }
+    }
+    Transformed::new_transformed(term, changed)
+}
+
+fn is_picky(expression: &Expr) -> bool {
+    matches!(expression, Expr::ScalarFunction(call) if terrane_spatial::refuses_some_values(&call.func))
 }
 
 fn has_subquery(expression: &Expr) -> bool {

@@ -6,6 +6,7 @@ mod coercion;
 mod exact_sum;
 mod guards;
 mod intervals;
+mod late_projections;
 mod sliding_sum;
 
 use std::sync::Arc;
@@ -18,8 +19,10 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
 
 use self::coercion::{Coercion, DecimalDivision};
+use self::late_projections::LateProjections;
 
 /// Builds a session's state with terrane's rules and functions.
 pub(crate) fn build_state(builder: SessionStateBuilder) -> Result<SessionState> {
@@ -31,7 +34,15 @@ pub(crate) fn build_state(builder: SessionStateBuilder) -> Result<SessionState> 
     let planners = builder.expr_planners().get_or_insert_default();
     planners.insert(0, Arc::new(intervals::IntervalScaling));
     planners.insert(1, Arc::new(DecimalDivision));
-    let mut state = builder.build();
+    let rules = builder
+        .physical_optimizers()
+        .get_or_insert_default()
+        .rules
+        .iter_mut();
+    for rule in rules.filter(|rule| rule.name() == LateProjections.name()) {
+        *rule = Arc::new(LateProjections);
+    }
+    let mut state = terrane_spatial::extend(builder).build();
     for function in exact_sum::functions() {
         state.register_udaf(Arc::new(function))?;
     }
@@ -40,7 +51,8 @@ pub(crate) fn build_state(builder: SessionStateBuilder) -> Result<SessionState> 
 
 /// Does to one expression what the analyzer rules do to those of a plan.
 pub(crate) fn analyze_expression(expression: Expr, schema: &DFSchema) -> Result<Expr> {
-    let coerced = coercion::coerce(expression, schema)?.data;
+    let typed = terrane_spatial::analyze_expression(expression, schema)?;
+    let coerced = coercion::coerce(typed, schema)?.data;
     Ok(checked::rewrite(coerced, schema)?.data)
 }
 

@@ -16,6 +16,7 @@ use datafusion::logical_expr::{
 };
 use itertools::Itertools;
 use parking_lot::Mutex;
+use terrane_spatial::SpatialTypes;
 
 use super::Planner;
 use super::names::Names;
@@ -66,7 +67,7 @@ impl ContextProvider for Context<'_> {
     }
 
     fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
-        Some(Arc::new(PostgresTypes))
+        Some(Arc::new(SpatialTypes(Some(Arc::new(PostgresTypes)))))
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {

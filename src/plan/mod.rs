@@ -11,7 +11,7 @@ mod using;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::Field;
 use chrono::DateTime;
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -156,8 +156,8 @@ impl<'a> Planner<'a> {
             .create_physical_expr(self.simplify(logical, schema)?, schema)?)
     }
 
-    /// The Arrow type for a type in SQL.
-    pub fn data_type(self, sql: &ast::DataType) -> Result<DataType> {
+    /// The Arrow field for a type in SQL.
+    pub fn field(self, sql: &ast::DataType) -> Result<Field> {
         let column = ColumnDef {
             name: Ident::new("column"),
             data_type: sql.clone(),
@@ -165,7 +165,7 @@ impl<'a> Planner<'a> {
         };
         let context = self.context(Names::default());
         let schema = SqlToRel::new(&context).build_schema(vec![column])?;
-        Ok(schema.field(0).data_type().clone())
+        Ok(schema.field(0).clone())
     }
 
     /// The value of a placeholder such as `$1`.

@@ -89,6 +89,7 @@ impl VisitorMut for Normalizer<'_> {
                     .map(|row| &mut row.content[..])
                     .collect(),
             );
+            terrane_spatial::normalize_values(values);
         }
         flow(using::resolve_in_order_by(query))
     }
@@ -136,6 +137,7 @@ impl VisitorMut for Normalizer<'_> {
             }
             _ => {}
         }
+        terrane_spatial::normalize_expression(expression);
         flow(misreadings::settle_expression(expression))
     }
 }

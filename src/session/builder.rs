@@ -116,6 +116,7 @@ impl DatabaseBuilder {
             index_bytes: memory / 4,
             background: self.background,
             sizes: self.sizes,
+            locator: Some(Arc::new(crate::table::SpatialLocator)),
         };
         let store = Store::open(location, options).await?;
         Database::start(store, state, self.clock, memory, self.background).await

@@ -9,7 +9,6 @@ use terrane_sql::to_sql;
 use terrane_store::{Check, Column, ColumnId, Definition, OnConflict, is_storable};
 
 use super::dispatch::Execution;
-use super::write::Target;
 use super::{Rows, options};
 use crate::error::refuse;
 use crate::files::unique_names;
@@ -44,7 +43,7 @@ impl Execution<'_> {
             let schema = source.schema();
             let names = unique_names(schema.fields().iter().map(|field| field.name().as_str()));
             for (name, field) in names.into_iter().zip(schema.fields()) {
-                add_column(&mut definition, name, field.data_type())?;
+                add_column(&mut definition, name, field)?;
             }
         }
         self.declare(&mut definition, create)?;
@@ -56,7 +55,7 @@ impl Execution<'_> {
         }
         let id = self.transaction.create_table(definition)?;
         self.apply_layout_option(id, &settings)?;
-        let target = Target::new(self.planner(), id)?;
+        let target = self.target(id)?;
         target.check_defaults(self.planner())?;
         match source {
             Some(source) => {
@@ -105,7 +104,7 @@ impl Execution<'_> {
         add_column(
             definition,
             name.clone(),
-            &self.planner().data_type(&declared.data_type)?,
+            &self.planner().field(&declared.data_type)?,
         )?;
         let length = types::max_length(&declared.data_type);
         definition.columns[place].max_length = length.and_then(|length| length.try_into().ok());
@@ -153,9 +152,10 @@ fn refuse_unknown_clauses(create: &CreateTable) -> Result<()> {
 fn add_column(
     definition: &mut Definition,
     name: String,
-    data_type: &arrow::datatypes::DataType,
+    field: &arrow::datatypes::Field,
 ) -> Result<()> {
-    let data_type = types::stored_type(data_type);
+    let field = types::stored_field(field);
+    let data_type = field.data_type().clone();
     if !is_storable(&data_type) {
         refuse!(
             Unsupported,
@@ -171,7 +171,10 @@ fn add_column(
         refuse!(TooComplex, "a table has at most {MOST_COLUMNS} columns");
     }
     let id = definition.columns.len() as ColumnId;
-    definition.columns.push(Column::new(id, name, data_type));
+    definition.columns.push(Column {
+        metadata: field.metadata().clone(),
+        ..Column::new(id, name, data_type)
+    });
     Ok(())
 }
 

@@ -9,6 +9,7 @@ use terrane_sql::{CopyDirection, Statement};
 use terrane_store::{OnConflict, Staged, Transaction};
 
 use super::database::Engine;
+use super::write::Adoptions;
 use super::{Request, Rows};
 use crate::Result;
 use crate::error::refuse;
@@ -70,6 +71,7 @@ pub(super) struct Execution<'a> {
     pub trace: &'a Arc<Trace>,
     /// Rows that a lone statement leaves for the commit to insert, so that it cannot conflict.
     pub deferred: Option<(Staged, OnConflict)>,
+    pub adoptions: Arc<Adoptions>,
 }
 
 impl<'a> Execution<'a> {
@@ -90,6 +92,7 @@ impl<'a> Execution<'a> {
             request,
             trace,
             deferred: None,
+            adoptions: Arc::default(),
         }
     }
 
@@ -119,6 +122,12 @@ impl<'a> Execution<'a> {
     }
 
     pub async fn run(&mut self) -> Result<Rows> {
+        let rows = self.run_work().await?;
+        self.adoptions.apply(&mut self.transaction)?;
+        Ok(rows)
+    }
+
+    async fn run_work(&mut self) -> Result<Rows> {
         let statement = match self.request.work {
             Work::Upsert(table, batch) => {
                 let batches = std::slice::from_ref(batch);

@@ -35,7 +35,7 @@ impl Execution<'_> {
         let (analyzer, options) = (self.state.analyzer(), self.state.config_options());
         let plan = analyzer.execute_and_check(planned.plan, options, |_, _| {})?;
         let fields = (planned.names.into_iter().zip(plan.schema().fields()))
-            .map(|(name, field)| Field::new(name, field.data_type().clone(), true));
+            .map(|(name, field)| field.as_ref().clone().with_name(name).with_nullable(true));
         Ok((fields.collect(), Vec::from_iter(planned.depends_on)))
     }
 

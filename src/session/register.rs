@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::catalog::{SchemaProvider, TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::error::Result;
+use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
 use terrane_sql::Spellings;
 use terrane_store::Transaction;
@@ -18,7 +19,7 @@ use crate::table::{StoredTable, find_table, find_view, stored_name};
 
 impl Database {
     /// Makes the tables and views, present and future, readable in `context`'s default schema, and adds
-    /// `recent()`. The context's own tables stay, and win if a name is in both.
+    /// `recent()` and the spatial types, functions and joins. The context's own tables stay, and win if a name is in both.
     ///
     /// Each mention of a table reads the newest commit, and counts toward the table's layout. Queries
     /// follow that context's rules, for names and for arithmetic. The context keeps the database open.
@@ -44,6 +45,9 @@ impl Database {
         });
         catalog.register_schema(&names.default_schema, tables.clone())?;
         context.register_udtf("recent", tables);
+        let builder = SessionStateBuilder::new_from_existing(context.state())
+            .with_session_id(context.session_id());
+        *context.state_ref().write() = terrane_spatial::extend(builder).build();
         Ok(())
     }
 }

@@ -16,7 +16,7 @@ use crate::error::refuse;
 use crate::plan::{Planned, plain_name};
 use crate::system::Listing;
 use crate::table::find_view;
-use crate::types::type_name;
+use crate::types::column_type_name;
 use crate::{Result, layout};
 
 impl Execution<'_> {
@@ -77,7 +77,7 @@ impl Execution<'_> {
         };
         let definition = table.definition();
         let described = |column: &'_ Column| Described {
-            field: Field::new(&column.name, column.data_type.clone(), column.nullable),
+            field: column.field(),
             data_type: declared_type(column),
             in_key: definition.key.contains(&column.id),
             default: column.default.clone(),
@@ -100,7 +100,7 @@ impl Execution<'_> {
     async fn describe_result(&self, query: ast::Query) -> Result<Rows> {
         let (fields, _) = self.columns_of(query).await?;
         let described = |field: Field| Described {
-            data_type: type_name(field.data_type()),
+            data_type: column_type_name(&field),
             field,
             in_key: false,
             default: None,
@@ -231,7 +231,7 @@ fn description(columns: &[Described]) -> Rows {
 fn declared_type(column: &Column) -> String {
     match column.max_length {
         Some(length) => format!("varchar({length})"),
-        None => type_name(&column.data_type),
+        None => column_type_name(&column.field()),
     }
 }
 

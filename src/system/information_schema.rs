@@ -5,7 +5,7 @@ use arrow::datatypes::{DataType, FieldRef};
 use terrane_store::{Column, Snapshot};
 
 use super::{CATALOG, Listing, SCHEMA};
-use crate::types::type_name;
+use crate::types::column_type_name;
 
 pub(super) fn table(name: &str, snapshot: &Snapshot) -> Option<RecordBatch> {
     Some(match name {
@@ -66,7 +66,7 @@ fn columns(snapshot: &Snapshot) -> RecordBatch {
         .text("is_nullable", |row| {
             if row.field.is_nullable() { "YES" } else { "NO" }
         })
-        .text("data_type", |row| type_name(row.field.data_type()))
+        .text("data_type", |row| column_type_name(row.field))
         .integer("character_maximum_length", |row| {
             row.column?.max_length.map(i64::from)
         })

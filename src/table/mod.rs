@@ -1,5 +1,6 @@
 //! The store's tables as DataFusion sees them.
 
+mod places;
 mod prune;
 mod scan;
 mod statistics;
@@ -20,6 +21,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::scalar::ScalarValue;
 use terrane_store::{Definition, Snapshot, Table, TableReader, View};
 
+pub(crate) use self::places::SpatialLocator;
 use self::scan::{ScanExec, Selection};
 use crate::error::refuse;
 use crate::history::Trace;

@@ -12,6 +12,7 @@ use datafusion::physical_expr::utils::{Guarantee, LiteralGuarantee};
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
+use terrane_spatial::{Bounds, BoxFilter, SpatialType};
 use terrane_store::{Bound, ChunkStatistics, ColumnId, RowGroup, Table, bounds_to_array};
 
 /// Past this many keys, a scan is no slower than lookups.
@@ -58,6 +59,18 @@ pub(super) fn row_groups(
     {
         return row_groups;
     }
+    let row_groups = match BoxFilter::new(&predicate) {
+        Some(filter) => within_boxes(
+            &filter,
+            Statistics {
+                table,
+                schema,
+                columns,
+                row_groups: &row_groups,
+            },
+        ),
+        None => row_groups,
+    };
     let builder = PruningPredicateBuilder::new().with_file_schema(schema.clone());
     let statistics = Statistics {
         table,
@@ -75,6 +88,30 @@ pub(super) fn row_groups(
             .collect(),
         Err(_) => row_groups,
     }
+}
+
+fn within_boxes(filter: &BoxFilter, statistics: Statistics) -> Vec<RowGroup> {
+    let types = statistics
+        .schema
+        .fields()
+        .iter()
+        .map(|field| SpatialType::of(field))
+        .collect_vec();
+    let may_match = |group: &RowGroup| {
+        filter.may_match(&|column, of_geography| {
+            let place = statistics.schema.index_of(column.name()).ok()?;
+            types[place].filter(|found| found.is_geography == of_geography)?;
+            let chunk = statistics.table.segments()[group.segment]
+                .statistics(*statistics.columns.get(place)?, group.index);
+            chunk?.extent.map(Bounds::from_bits)
+        })
+    };
+    statistics
+        .row_groups
+        .iter()
+        .copied()
+        .filter(may_match)
+        .collect()
 }
 
 /// As many row groups as are sure to hold `limit` rows.

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, StringViewArray, StringViewBuilder};
 use arrow::compute::{CastOptions, can_cast_types, cast_with_options};
 use arrow::datatypes::{
-    DataType, Decimal128Type, DurationMicrosecondType, Float64Type, IntervalMonthDayNanoType,
+    DataType, Decimal128Type, DurationMicrosecondType, Field, Float64Type, IntervalMonthDayNanoType,
 };
+use terrane_spatial::SpatialType;
 use terrane_store::Column;
 
-use super::{DAY_MICROS, DURATION, INTERVAL, formatter, list_text, type_name};
+use super::{DAY_MICROS, DURATION, INTERVAL, column_type_name, formatter, list_text, spatial};
 use crate::Result;
 use crate::error::refuse;
 
@@ -117,15 +118,34 @@ fn as_text(array: &ArrayRef) -> Result<ArrayRef> {
     Ok(Arc::new(text.finish()))
 }
 
-/// Fits values to a column of `table`: its type, its length and its NOT NULL.
-pub(crate) fn assign(values: &ArrayRef, column: &Column, table: &str) -> Result<ArrayRef> {
+/// Fits values to a column of `table`: its type, its length and its NOT NULL. Also gives the SRID of
+/// geometries, and otherwise 0.
+pub(crate) fn assign(
+    values: &ArrayRef,
+    from: &Field,
+    (column, to): (&Column, &Field),
+    table: &str,
+) -> Result<(ArrayRef, i32)> {
     let place = || format!("column \"{}\" of table \"{table}\"", column.name);
-    let (from, to) = (values.data_type(), &column.data_type);
-    if !is_assignable(from, to) {
-        let (from, to) = (type_name(from), type_name(to));
-        refuse!(Invalid, "{} has type {to}, and cannot take {from}", place());
-    }
-    let values = cast(values, to, false).map_err(|error| error.within(place()))?;
+    let keeps_meaning = match SpatialType::of(to).is_some() || SpatialType::of(from).is_some() {
+        true => to.data_type().is_binary() && from.data_type().is_binary(),
+        false => is_assignable(values.data_type(), to.data_type()),
+    };
+    let (values, srid) =
+        match spatial::fit(values, from, to).map_err(|error| error.within(place()))? {
+            Some(fitted) => fitted,
+            None if keeps_meaning => (
+                cast(values, to.data_type(), false).map_err(|error| error.within(place()))?,
+                0,
+            ),
+            None => refuse!(
+                Invalid,
+                "{} has type {}, and cannot take {}",
+                place(),
+                column_type_name(to),
+                column_type_name(from)
+            ),
+        };
     if !column.nullable && values.null_count() > 0 {
         refuse!(NotNull, "{} cannot be NULL", place());
     }
@@ -140,7 +160,7 @@ pub(crate) fn assign(values: &ArrayRef, column: &Column, table: &str) -> Result<
             );
         }
     }
-    Ok(values)
+    Ok((values, srid))
 }
 
 /// Arrow would take a number for a time, or any value for a list of one.

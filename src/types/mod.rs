@@ -2,6 +2,7 @@
 
 mod cast;
 mod list_text;
+mod spatial;
 
 use std::sync::Arc;
 
@@ -12,8 +13,10 @@ use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 use sqlparser::ast::{self, ExactNumberInfo, TimezoneInfo};
+use terrane_spatial::SpatialType;
 
 pub(crate) use self::cast::{assign, cast, differs_from_arrow};
+pub use self::spatial::{column_type_name, with_geometries_as_text};
 use crate::Result;
 use crate::error::refuse;
 
@@ -62,8 +65,16 @@ pub(crate) fn max_length(sql: &ast::DataType) -> Option<u64> {
     }
 }
 
+/// The field in which a table keeps the values of `field`. Of its metadata, only a spatial type counts.
+pub(crate) fn stored_field(field: &Field) -> Field {
+    match SpatialType::of(field) {
+        Some(spatial) => spatial.field(field.name()),
+        None => Field::new(field.name(), stored_type(field.data_type()), true),
+    }
+}
+
 /// The one type in which a table keeps values of `data_type`: Arrow has several for most SQL types.
-pub(crate) fn stored_type(data_type: &DataType) -> DataType {
+fn stored_type(data_type: &DataType) -> DataType {
     match nested_type(data_type) {
         DataType::Utf8 => DataType::Utf8View,
         other => other,
@@ -73,7 +84,10 @@ pub(crate) fn stored_type(data_type: &DataType) -> DataType {
 /// Nested text is not in views, whose slices would each carry all of their buffers into the log.
 fn nested_type(data_type: &DataType) -> DataType {
     use DataType::*;
-    let field = |field: &Field| Field::new(field.name(), nested_type(field.data_type()), true);
+    let field = |field: &Field| match SpatialType::of(field) {
+        Some(spatial) => spatial.field(field.name()),
+        None => Field::new(field.name(), nested_type(field.data_type()), true),
+    };
     match data_type {
         Null | LargeUtf8 | Utf8View => Utf8,
         LargeBinary | BinaryView | FixedSizeBinary(_) => Binary,
@@ -87,9 +101,9 @@ fn nested_type(data_type: &DataType) -> DataType {
         Decimal32(digits, scale) | Decimal64(digits, scale) => Decimal128(*digits, *scale),
         Dictionary(_, values) => nested_type(values),
         RunEndEncoded(_, values) => nested_type(values.data_type()),
-        List(item) | LargeList(item) | ListView(item) | FixedSizeList(item, _) => {
-            DataType::new_list(nested_type(item.data_type()), true)
-        }
+        List(item) | LargeList(item) | ListView(item) | FixedSizeList(item, _) => List(Arc::new(
+            field(item).with_name(Field::LIST_FIELD_DEFAULT_NAME),
+        )),
         Struct(fields) => Struct(fields.iter().map(|child| field(child)).collect()),
         other => other.clone(),
     }
@@ -120,10 +134,9 @@ pub fn type_name(data_type: &DataType) -> String {
         Decimal128(digits, scale) | Decimal256(digits, scale) => {
             return format!("numeric({digits},{scale})");
         }
-        List(item) => return format!("{}[]", type_name(item.data_type())),
+        List(item) => return format!("{}[]", column_type_name(item)),
         Struct(fields) => {
-            let field =
-                |field: &FieldRef| format!("{} {}", field.name(), type_name(field.data_type()));
+            let field = |field: &FieldRef| format!("{} {}", field.name(), column_type_name(field));
             return format!("struct<{}>", fields.iter().map(field).join(", "));
         }
         other => return other.to_string(),

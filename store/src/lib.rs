@@ -37,7 +37,7 @@ pub use format::statistics::{Bound, ChunkStatistics, bounds_to_array};
 pub use format::{FORMAT_VERSION, is_storable};
 pub use keys::OnConflict;
 pub use load::{Loader, Staged};
-pub use options::{Clock, Options, Sizes};
+pub use options::{Clock, Extent, Locator, Options, Sizes};
 pub use read::{MERGE_DISTANCE, Piece, SegmentReader, TableReader};
 pub use snapshot::{Snapshot, View};
 pub use storage::disk::{Disk, DiskFile, LocalDisk};

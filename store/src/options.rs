@@ -3,10 +3,27 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
+
+use crate::{Column, Definition};
+
 /// Tells the time. The store never reads the system clock for a table, so tests can move time.
 pub trait Clock: Debug + Send + Sync {
     /// Microseconds since 1970-01-01 00:00 UTC.
     fn now_micros(&self) -> i64;
+}
+
+/// A box, as its [`Locator`] encodes it.
+pub type Extent = [u64; 6];
+
+/// Tells where the values of some columns lie. The store keeps their boxes, and keeps neighbours together.
+pub trait Locator: Debug + Send + Sync {
+    /// Whether the column's values have places.
+    fn locates(&self, column: &Column) -> bool;
+    /// The box around the values, if they have places.
+    fn extent(&self, column: &Column, arrays: &[ArrayRef]) -> Option<Extent>;
+    /// The numbers of the values, counted across the arrays, in an order that keeps neighbours together.
+    fn order(&self, arrays: &[ArrayRef]) -> Vec<u32>;
 }
 
 /// How a store runs. None of it is saved, and none of it changes an answer.
@@ -22,6 +39,19 @@ pub struct Options {
     pub background: bool,
     /// Where rows are cut into row groups and segments.
     pub sizes: Sizes,
+    /// Without one, no column has places.
+    pub locator: Option<Arc<dyn Locator>>,
+}
+
+impl Options {
+    /// The place of the column that a table's rows are clustered by: its first that has places.
+    pub(crate) fn cluster_column(&self, definition: &Definition) -> Option<usize> {
+        let locator = self.locator.as_ref()?;
+        definition
+            .columns
+            .iter()
+            .position(|column| locator.locates(column))
+    }
 }
 
 /// Sizes at which the store cuts, flushes and checkpoints. Tests shrink them to reach those paths.
@@ -33,6 +63,13 @@ pub struct Sizes {
     pub segment_rows: usize,
     /// The length of log after which a checkpoint is due.
     pub log_bytes: u64,
+}
+
+impl Sizes {
+    /// Clustered rows have smaller row groups, since a query of a small area reads whole ones.
+    pub(crate) fn clustered_row_group_rows(&self) -> usize {
+        self.row_group_rows.div_ceil(4)
+    }
 }
 
 impl Default for Sizes {

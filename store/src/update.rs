@@ -199,7 +199,11 @@ async fn updated_files(
     }
     columns.extend(encoder.finish().await?);
     files.extend(write_groups(reader, &stored.row_groups, &groups, columns).await?);
-    Ok((stored.with_files(files), split))
+    let definition = &reader.table.definition;
+    let cluster_by = reader.shared.options.cluster_column(definition);
+    let mut files = stored.with_files(files);
+    files.clustered &= !cluster_by.is_some_and(|place| changes(definition.columns[place].id));
+    Ok((files, split))
 }
 
 /// `old`, which starts at position `start`, with the new values of the rows that it holds.

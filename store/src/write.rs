@@ -26,6 +26,8 @@ const CONCURRENT_PUTS: usize = 8;
 /// layout. It holds one segment's encoded bytes and a few row groups, however many rows there are.
 pub(crate) struct SegmentWriter {
     target: TableReader,
+    /// Whether the rows come in order of place.
+    pub clustered: bool,
     /// Rows that do not yet fill a batch.
     pending: Vec<RecordBatch>,
     pending_rows: usize,
@@ -50,6 +52,7 @@ impl SegmentWriter {
         Self {
             encoder: ColumnEncoder::new(&target, &target.table.definition.column_ids()),
             target,
+            clustered: false,
             pending: Vec::new(),
             pending_rows: 0,
             batches: Vec::new(),
@@ -61,7 +64,12 @@ impl SegmentWriter {
     }
 
     pub async fn push(&mut self, mut batch: RecordBatch) -> Result<()> {
-        let row_group_rows = self.target.shared.options.sizes.row_group_rows;
+        let sizes = self.target.shared.options.sizes;
+        let row_group_rows = if self.clustered {
+            sizes.clustered_row_group_rows()
+        } else {
+            sizes.row_group_rows
+        };
         while batch.num_rows() > 0 {
             let room = (BATCH_ROWS - self.pending_rows).min(row_group_rows - self.gathered.rows);
             let rows = batch.num_rows().min(room);
@@ -128,6 +136,7 @@ impl SegmentWriter {
         self.written.push(Files {
             row_groups,
             decoded_bytes: take(&mut self.segment).bytes,
+            clustered: self.clustered,
             files,
         });
         Ok(())
@@ -169,11 +178,21 @@ impl ColumnEncoder {
         }
         self.row_groups += 1;
         let ids = self.columns.iter().map(|column| column.id).collect_vec();
-        let encode = move || {
-            (ids.into_iter().zip(columns))
-                .map(|(id, arrays)| chunk::encode(id, &arrays))
-                .collect()
+        let (definition, locator) = (
+            self.target.table.definition.clone(),
+            self.target.shared.options.locator.clone(),
+        );
+        let encode_one = move |(id, arrays): (ColumnId, Arc<[ArrayRef]>)| {
+            let mut encoded = chunk::encode(id, &arrays)?;
+            if let Some(locator) = locator
+                .as_ref()
+                .filter(|_| arrays[0].data_type().is_binary())
+            {
+                encoded.chunk.statistics.extent = locator.extent(definition.column(id), &arrays);
+            }
+            Ok(encoded)
         };
+        let encode = move || ids.into_iter().zip(columns).map(encode_one).collect();
         self.in_flight.get_mut().push_back(unblock(encode).boxed());
         Ok(())
     }

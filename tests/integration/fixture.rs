@@ -18,6 +18,7 @@ pub fn small() -> DatabaseBuilder {
 pub fn cells(batches: &[RecordBatch]) -> Vec<Vec<String>> {
     let mut rows = Vec::new();
     for batch in batches {
+        let batch = terrane::with_geometries_as_text(batch).unwrap();
         let columns: Vec<_> = batch
             .columns()
             .iter()

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::Result;
 use clap::ValueEnum;
 use futures::TryStreamExt;
-use terrane::{CsvWriter, Rows, write_json};
+use terrane::{CsvWriter, GeoJsonWriter, Rows, write_json};
 
 use crate::table::Table;
 
@@ -18,6 +18,8 @@ pub enum Format {
     Csv,
     /// One object a line
     Json,
+    /// One FeatureCollection, whose geometry is the first spatial column
+    Geojson,
     /// Compute every row and print none
     None,
 }
@@ -50,15 +52,23 @@ impl Output {
         if self.format == Format::Csv && self.header {
             csv.header(rows.schema(), &mut bytes);
         }
+        let start_collection = || GeoJsonWriter::start(rows.schema(), &mut bytes);
+        let mut features = (self.format == Format::Geojson)
+            .then(start_collection)
+            .transpose()?;
         while let Some(batch) = rows.try_next().await? {
             match self.format {
                 Format::Table => table.push(&batch)?,
                 Format::Csv => csv.rows(&batch, &mut bytes)?,
                 Format::Json => write_json(&batch, &mut bytes)?,
+                Format::Geojson => features
+                    .iter_mut()
+                    .try_for_each(|writer| writer.rows(&batch, &mut bytes))?,
                 Format::None => {}
             }
             send(&mut bytes)?;
         }
+        features.iter().for_each(|writer| writer.finish(&mut bytes));
         if self.format == Format::Table {
             writeln!(bytes, "{}", table.render())?;
         }

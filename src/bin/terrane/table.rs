@@ -7,7 +7,7 @@ use comfy_table::{CellAlignment, ContentArrangement};
 use itertools::Itertools;
 use terrane::arrow::array::RecordBatch;
 use terrane::arrow::datatypes::SchemaRef;
-use terrane::{formatter, type_name};
+use terrane::{column_type_name, formatter, with_geometries_as_text};
 
 /// The rows shown at each end of a long result on a terminal.
 const ROWS_AT_EACH_END: usize = 20;
@@ -33,6 +33,7 @@ impl Table {
     }
 
     pub fn push(&mut self, batch: &RecordBatch) -> Result<()> {
+        let batch = with_geometries_as_text(batch)?;
         let columns: Vec<_> = batch.columns().iter().map(|c| formatter(c)).try_collect()?;
         let cells = |row| {
             let cells = columns
@@ -58,11 +59,7 @@ impl Table {
     pub fn render(self) -> String {
         let fields = self.schema.fields();
         let heading = |field: &terrane::arrow::datatypes::FieldRef| {
-            format!(
-                "{}\n{}",
-                printable(field.name()),
-                type_name(field.data_type())
-            )
+            format!("{}\n{}", printable(field.name()), column_type_name(field))
         };
         let mut table = comfy_table::Table::new();
         table

@@ -64,7 +64,7 @@ impl Execution<'_> {
         path: &str,
         options: FileOptions,
     ) -> Result<Rows> {
-        let target = Target::new(self.planner(), self.table(table)?.id())?;
+        let target = self.target(self.table(table)?.id())?;
         let listed = target.listed(&columns.iter().map(|name| name.value.clone()).collect_vec())?;
         let wanted = listed
             .iter()

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Field, Schema};
+use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::DFSchema;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -12,6 +12,7 @@ use sqlparser::ast::{
     self, ConflictTarget, DoUpdate, Insert, OnConflictAction, OnInsert, Query, SetExpr,
     SqliteOnConflict, TableObject, With,
 };
+use terrane_spatial::SpatialType;
 use terrane_store::{OnConflict, Staged};
 
 use super::returning::Returning;
@@ -66,7 +67,7 @@ impl Execution<'_> {
                 "INSERT takes columns, VALUES or a query, ON CONFLICT and RETURNING"
             );
         }
-        let target = Target::new(self.planner(), self.table(name)?.id())?;
+        let target = self.target(self.table(name)?.id())?;
         let resolution = resolution(insert, &target)?;
         let alias = match &insert.table_alias {
             Some(alias) => &alias.alias,
@@ -106,7 +107,7 @@ impl Execution<'_> {
         batches: &[RecordBatch],
         on_conflict: OnConflict,
     ) -> Result<Rows> {
-        let target = Target::new(self.planner(), self.table_called(table)?.id())?;
+        let target = self.target(self.table_called(table)?.id())?;
         let Some(schema) = batches.first().map(RecordBatch::schema) else {
             return Ok(Rows::none().affecting(0));
         };
@@ -172,10 +173,16 @@ impl Execution<'_> {
         let columns = places
             .iter()
             .map(|&place| &target.definition().columns[place]);
+        let fields = places
+            .iter()
+            .map(|&place| target.definition().schema().field(place));
+        let spatial = fields.map(SpatialType::of).collect_vec();
+        // A geometry stays text until it is fitted to its column.
         let types = columns
             .clone()
-            .map(|column| &column.data_type)
-            .collect_vec();
+            .zip(&spatial)
+            .map(|(column, spatial)| spatial.map_or(&column.data_type, |_| &DataType::Utf8View));
+        let types = types.collect_vec();
         if let SetExpr::Values(values) = &*source.body
             && source.order_by.is_none()
             && source.limit_clause.is_none()
@@ -191,6 +198,17 @@ impl Execution<'_> {
             for row in &mut values.rows {
                 feed.expect_columns(row.content.len())?;
                 target.expand_defaults(&places, &mut row.content)?;
+                for (cell, spatial) in row
+                    .content
+                    .iter_mut()
+                    .zip(&spatial)
+                    .filter(|(_, spatial)| spatial.is_some())
+                {
+                    *cell = as_spatial(
+                        std::mem::replace(cell, ast::Expr::value(ast::Value::Null)),
+                        *spatial,
+                    );
+                }
             }
             // Each value is cast to its column, and not first to a type that its rows have in common.
             if values.rows.len() > 1 && query.with.is_none() {
@@ -268,6 +286,22 @@ fn resolution<'a>(insert: &'a Insert, target: &Target) -> Result<Resolution<'a>>
         OnConflictAction::DoNothing => Resolution::Simple(OnConflict::Ignore),
         OnConflictAction::DoUpdate(update) => Resolution::Update(update),
     })
+}
+
+/// Without this cast, VALUES would copy a geometry's text as bytes.
+fn as_spatial(value: ast::Expr, spatial: Option<SpatialType>) -> ast::Expr {
+    let name = if spatial.is_some_and(|spatial| spatial.is_geography) {
+        "geography"
+    } else {
+        "geometry"
+    };
+    ast::Expr::Cast {
+        kind: ast::CastKind::Cast,
+        expr: Box::new(value),
+        data_type: ast::DataType::Custom(ast::Ident::new(name).into(), Vec::new()),
+        array: false,
+        format: None,
+    }
 }
 
 /// There is at least one batch.

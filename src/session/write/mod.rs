@@ -3,6 +3,7 @@
 //! Each is a query and a consumer of its rows. The query reads the snapshot from before the statement,
 //! so a statement never sees its own changes.
 
+mod adoptions;
 mod copy;
 mod insert;
 mod literals;
@@ -18,7 +19,8 @@ use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
 use sqlparser::ast::{Statement, With};
 
-pub(super) use self::target::Target;
+pub(super) use self::adoptions::Adoptions;
+use self::target::Target;
 use super::dispatch::Execution;
 use crate::Result;
 use crate::error::refuse;

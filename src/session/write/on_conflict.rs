@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::kernels::cmp::gt_eq;
 use arrow::compute::{and, filter_record_batch, not};
-use arrow::datatypes::Schema;
+use arrow::datatypes::{Schema, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::DFSchema;
 use datafusion::execution::SendableRecordBatchStream;
@@ -95,6 +95,8 @@ fn refuse_repeats(key: &[ArrayRef], seen: &mut HashSet<Box<[u8]>>) -> Result<()>
 struct Action {
     places: Vec<usize>,
     values: Vec<Arc<dyn PhysicalExpr>>,
+    /// What the expressions were planned on.
+    schema: SchemaRef,
     condition: Option<Arc<dyn PhysicalExpr>>,
 }
 
@@ -134,6 +136,7 @@ impl Action {
             places,
             values: values.into_iter().map(plan).try_collect()?,
             condition: condition.map(plan).transpose()?,
+            schema: schema.inner().clone(),
         })
     }
 
@@ -172,8 +175,13 @@ impl Action {
         }
         let both = filter_record_batch(&both, &keep)?;
         let changes = self.places.iter().zip(&self.values);
-        let changes =
-            changes.map(|(&place, value)| Result::<_>::Ok((place, evaluate(value, &both)?)));
+        let changes = changes.map(|(&place, value)| {
+            let field = value.return_field(&self.schema)?;
+            Result::<_>::Ok((
+                place,
+                target.assign(place, &evaluate(value, &both)?, &field)?,
+            ))
+        });
         let addresses = keep.values().set_indices().map(|row| addresses[row]);
         Ok((addresses.collect(), changes.try_collect()?))
     }

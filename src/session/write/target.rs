@@ -13,9 +13,11 @@ use itertools::Itertools;
 use sqlparser::ast::{Assignment, AssignmentTarget, Expr, ObjectName, Value};
 use terrane_store::{Column, Definition, RowAddress, Staged, TableId, TableReader};
 
+use super::Adoptions;
 use super::select::is_default;
 use crate::error::refuse;
 use crate::plan::Planner;
+use crate::session::dispatch::Execution;
 use crate::table::{find_column, folded};
 use crate::{Result, types};
 
@@ -24,13 +26,16 @@ pub(in crate::session) struct Target {
     /// The table from before the statement.
     pub reader: TableReader,
     checks: Vec<Arc<dyn PhysicalExpr>>,
+    adoptions: Arc<Adoptions>,
 }
 
-impl Target {
-    pub fn new(planner: Planner<'_>, table: TableId) -> Result<Self> {
-        let mut target = Self {
+impl Execution<'_> {
+    pub(in crate::session) fn target(&self, table: TableId) -> Result<Target> {
+        let planner = self.planner();
+        let mut target = Target {
             reader: planner.transaction.reader(table),
             checks: Vec::new(),
+            adoptions: self.adoptions.clone(),
         };
         let definition = target.definition().clone();
         for check in &definition.checks {
@@ -44,7 +49,9 @@ impl Target {
         }
         Ok(target)
     }
+}
 
+impl Target {
     pub fn id(&self) -> TableId {
         self.reader.table().id()
     }
@@ -121,9 +128,15 @@ impl Target {
         Ok(())
     }
 
-    pub fn assign(&self, place: usize, values: &ArrayRef) -> Result<ArrayRef> {
+    /// Fits values, which have the field `from`, to a column.
+    pub fn assign(&self, place: usize, values: &ArrayRef, from: &Field) -> Result<ArrayRef> {
         let definition = self.definition();
-        types::assign(values, &definition.columns[place], &definition.name)
+        let column = (&definition.columns[place], definition.schema().field(place));
+        let (values, srid) = types::assign(values, from, column, &definition.name)?;
+        if srid != 0 && values.null_count() < values.len() {
+            self.adoptions.note((self.id(), place), column.1, srid)?;
+        }
+        Ok(values)
     }
 
     /// Tries each default once, so that a bad one is refused with the table and not with its first row.
@@ -131,7 +144,7 @@ impl Target {
         for (place, default) in self.defaults(planner, &[])? {
             let value = evaluate(&default, &rows_of(Vec::new(), 1)?)?;
             if value.logical_null_count() == 0 {
-                self.assign(place, &value)?;
+                self.assign(place, &value, &*default.return_field(&Schema::empty())?)?;
             }
         }
         Ok(())
@@ -182,9 +195,11 @@ impl Target {
             };
             let mut values = Vec::new();
             for place in columns_in(std::slice::from_ref(condition)) {
-                let value = types::formatter(rows.column(place))?
-                    .value(row)
-                    .try_to_string()?;
+                let value = terrane_spatial::as_text(
+                    &rows.column(place).slice(row, 1),
+                    definition.schema().field(place),
+                )?;
+                let value = types::formatter(&value)?.value(0).try_to_string()?;
                 values.push(format!("{} = {value}", definition.columns[place].name));
             }
             let (table, values) = (&definition.name, values.join(", "));
@@ -232,15 +247,29 @@ impl Feed<'_> {
         self.expect_columns(input.num_columns())?;
         let definition = self.target.definition();
         let mut given = vec![None; definition.columns.len()];
-        for (&place, values) in self.places.iter().zip(input.columns()) {
-            given[place] = Some(values.clone());
+        for ((&place, values), field) in self
+            .places
+            .iter()
+            .zip(input.columns())
+            .zip(input.schema_ref().fields())
+        {
+            given[place] = Some((values.clone(), field.clone()));
         }
         for (place, default) in &self.defaults {
-            given[*place] = Some(evaluate(default, input)?);
+            given[*place] = Some((
+                evaluate(default, input)?,
+                default.return_field(input.schema_ref())?,
+            ));
         }
         let columns = given.into_iter().enumerate().map(|(place, values)| {
-            let nulls = || new_null_array(&definition.columns[place].data_type, input.num_rows());
-            self.target.assign(place, &values.unwrap_or_else(nulls))
+            let own = &definition.schema().fields()[place];
+            let (values, field) = values.unwrap_or_else(|| {
+                (
+                    new_null_array(own.data_type(), input.num_rows()),
+                    own.clone(),
+                )
+            });
+            self.target.assign(place, &values, &field)
         });
         let rows = RecordBatch::try_new(definition.schema().clone(), columns.try_collect()?)?;
         self.target.check(&rows)?;

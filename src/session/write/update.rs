@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::UInt64Type;
 use datafusion::execution::SendableRecordBatchStream;
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use sqlparser::ast::{
     Delete, Expr, FromTable, LimitClause, OrderBy, OrderByExpr, OrderByKind, Query, SelectItem,
     TableFactor, TableWithJoins, Update, UpdateTableFromKind, With,
@@ -135,7 +135,7 @@ impl Execution<'_> {
                 "only a table can be changed; name any others in FROM or USING"
             );
         };
-        let target = Target::new(self.planner(), self.table(name)?.id())?;
+        let target = self.target(self.table(name)?.id())?;
         let alias = alias
             .as_ref()
             .map_or(plain_name(name)?, |alias| &alias.name);
@@ -202,8 +202,12 @@ impl Execution<'_> {
         let mut count = 0;
         while let Some((addresses, rows)) = search.next(&mut found, bytes).await? {
             let (values, joined) = rows.columns()[1..].split_at(search.places.len());
-            let changes = search.places.iter().copied().zip(values.to_vec()).collect();
             let (target, returning) = (&search.target, &mut search.returning);
+            let changes = izip!(&search.places, values, &rows.schema_ref().fields()[1..]);
+            let changes = changes.map(|(&place, values, field)| {
+                Result::<_>::Ok((place, target.assign(place, values, field)?))
+            });
+            let changes = changes.try_collect()?;
             count += self
                 .change_rows(target, &addresses, changes, returning, joined)
                 .await?;
@@ -232,20 +236,17 @@ impl Execution<'_> {
         Returning::finish(search.returning, self.planner(), count).await
     }
 
-    /// Fits new values to their columns, checks the rows that they make, and stores them.
+    /// Checks the rows that new values make, which fit their columns, and stores them.
     pub(super) async fn change_rows(
         &mut self,
         target: &Target,
         addresses: &[RowAddress],
-        mut changes: Vec<(usize, ArrayRef)>,
+        changes: Vec<(usize, ArrayRef)>,
         returning: &mut Option<Returning>,
         joined: &[ArrayRef],
     ) -> Result<usize> {
         if addresses.is_empty() {
             return Ok(0);
-        }
-        for (place, values) in &mut changes {
-            *values = target.assign(*place, values)?;
         }
         let (places, values): (Vec<_>, Vec<_>) = changes.iter().cloned().unzip();
         if let Some(checked) = target.checked_columns(&places) {

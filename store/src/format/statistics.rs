@@ -1,4 +1,4 @@
-//! The minimum, maximum and null count of a column chunk.
+//! The minimum, maximum, box and null count of a column chunk.
 
 use std::sync::Arc;
 
@@ -36,6 +36,9 @@ pub struct ChunkStatistics {
     pub min: Option<Bound>,
     /// No value is greater.
     pub max: Option<Bound>,
+    /// The box around the values, for a column that has places.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extent: Option<crate::Extent>,
 }
 
 /// Calls `$integer::<T>` for the Arrow types that an integer of up to 128 bits represents.
@@ -81,7 +84,12 @@ impl ChunkStatistics {
             }
         );
         let nulls = arrays.iter().map(|array| array.null_count() as u64).sum();
-        Self { nulls, min, max }
+        Self {
+            nulls,
+            min,
+            max,
+            extent: None,
+        }
     }
 
     /// The least and greatest value, for a type that an integer represents.

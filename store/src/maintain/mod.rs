@@ -76,7 +76,7 @@ pub(crate) async fn optimize(
     io: &Arc<IoCounters>,
 ) -> Result<()> {
     let before = (shared.snapshot().tables.get(&id)).map_or(0, |table| table.next_segment);
-    let jobs = |table: &Table| policy::thorough_jobs(table, &shared.options.sizes, before);
+    let jobs = |table: &Table| policy::thorough_jobs(table, &shared.options, before);
     while run_first(shared, id, io, jobs).await? {}
     collect_garbage(shared).await
 }
@@ -116,7 +116,7 @@ pub(crate) async fn checkpoint(shared: &Arc<Shared>, tail_bytes: u64) -> Result<
         if kept > tail_bytes {
             let flush = |table: &Table| {
                 let place = table.segments.iter().position(|segment| segment.id == tail);
-                Vec::from_iter(place.map(|place| Job::Compact(place..place + 1)))
+                Vec::from_iter(place.map(Job::Flush))
             };
             run_first(shared, table, &Arc::default(), flush).await?;
         }

@@ -5,12 +5,14 @@ use std::ops::Range;
 use crate::format::file::DataFile;
 use crate::options::SEGMENT_BYTES;
 use crate::table::segment::Files;
-use crate::{ColumnId, Layout, Segment, SegmentId, Sizes, Table};
+use crate::{ColumnId, Layout, Options, Segment, SegmentId, Sizes, Table};
 
 /// One rewrite. Places are in [`Table::segments`].
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Job {
-    /// Writes the live rows of neighbouring segments as new ones. A flush is this for one tail.
+    /// Writes the live rows of a tail as they stand, since it must keep up with the writers.
+    Flush(usize),
+    /// Writes the live rows of neighbouring segments as new ones, clustered if they have places.
     Compact(Range<usize>),
     /// Copies a segment's columns into the table's layout.
     Rearrange(usize),
@@ -29,7 +31,7 @@ pub(crate) fn routine_jobs(table: &Table, sizes: &Sizes) -> Vec<Job> {
     let stored = |place: &usize| table.segments[*place].is_stored();
     let places = 0..table.segments.len();
 
-    let mut jobs: Vec<Job> = sealed_tails(table, sizes).map(alone).collect();
+    let mut jobs: Vec<Job> = sealed_tails(table, sizes).map(Job::Flush).collect();
     let wasteful = |place: &usize| is_dead(table, *place, 3);
     jobs.extend(places.clone().filter(stored).filter(wasteful).map(alone));
     // Four of like size, so that a row is merged a logarithmic number of times.
@@ -49,7 +51,8 @@ pub(crate) fn routine_jobs(table: &Table, sizes: &Sizes) -> Vec<Job> {
 }
 
 /// What OPTIMIZE does to the segments older than `before`.
-pub(crate) fn thorough_jobs(table: &Table, sizes: &Sizes, before: SegmentId) -> Vec<Job> {
+pub(crate) fn thorough_jobs(table: &Table, options: &Options, before: SegmentId) -> Vec<Job> {
+    let sizes = &options.sizes;
     let old = |place: &usize| table.segments[*place].id < before;
     let places = (0..table.segments.len()).filter(old);
     let mut jobs = Vec::new();
@@ -57,12 +60,23 @@ pub(crate) fn thorough_jobs(table: &Table, sizes: &Sizes, before: SegmentId) -> 
         let run = fitting_run(table, sizes, start, |segment| segment.id < before);
         if run.len() > 1 {
             jobs.push(Job::Compact(run));
-        } else if !table.segments[start].is_stored() || is_dead(table, start, 10) {
+        } else if !table.segments[start].is_stored()
+            || is_dead(table, start, 10)
+            || is_scattered(table, start, options)
+        {
             jobs.push(Job::Compact(start..start + 1));
         }
     }
     jobs.extend(misarranged(table, places));
     jobs
+}
+
+/// Whether clustering a segment's rows by place would let scans skip some of them.
+fn is_scattered(table: &Table, place: usize, options: &Options) -> bool {
+    let segment = &table.segments[place];
+    segment.files().is_some_and(|files| !files.clustered)
+        && segment.undeleted_rows() > options.sizes.clustered_row_group_rows()
+        && options.cluster_column(&table.definition).is_some()
 }
 
 fn misarranged(table: &Table, places: impl Iterator<Item = usize>) -> impl Iterator<Item = Job> {

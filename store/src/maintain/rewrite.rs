@@ -4,14 +4,17 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::compute::interleave_record_batch;
 use itertools::Itertools;
 
 use super::policy::Job;
+use crate::background::unblock;
 use crate::commit::{Insert, Replacement, Request, Swap, Work};
+use crate::options::BATCH_ROWS;
 use crate::store::Shared;
 use crate::table::segment::{Destination, Rows};
 use crate::write::{SegmentWriter, write_groups};
-use crate::{IoCounters, Result, Segment, Table, TableReader};
+use crate::{IoCounters, Locator, Result, Segment, Table, TableReader};
 
 /// Runs a job planned for `planned`. Returns false if a transaction has claimed one of its segments.
 pub(super) async fn run(
@@ -22,7 +25,7 @@ pub(super) async fn run(
 ) -> Result<bool> {
     let segments = match job {
         Job::Compact(places) => &planned.segments[places.clone()],
-        Job::Rearrange(place) => &planned.segments[*place..=*place],
+        Job::Flush(place) | Job::Rearrange(place) => &planned.segments[*place..=*place],
     };
     let claims = (segments.iter()).map(|segment| shared.claims.try_claim(planned.id, segment.id));
     let Some(claims) = claims.collect::<Option<Vec<_>>>() else {
@@ -41,7 +44,15 @@ pub(super) async fn run(
 
     let reader = TableReader::plain(shared, table, io);
     let replacement = match job {
-        Job::Compact(_) => compact(&reader, &places).await?,
+        Job::Flush(_) => compact(&reader, &places, None).await?,
+        Job::Compact(_) => {
+            compact(
+                &reader,
+                &places,
+                shared.options.cluster_column(&reader.table.definition),
+            )
+            .await?
+        }
         Job::Rearrange(_) => rearrange(&reader, places[0]).await?,
     };
     let swap = Swap {
@@ -53,11 +64,15 @@ pub(super) async fn run(
     Ok(true)
 }
 
-async fn compact(reader: &TableReader, places: &[usize]) -> Result<Replacement> {
+async fn compact(
+    reader: &TableReader,
+    places: &[usize],
+    cluster_by: Option<usize>,
+) -> Result<Replacement> {
     let table = &reader.table;
     let (columns, schema) = (table.definition.column_ids(), table.definition.schema());
     let mut writer = SegmentWriter::new(reader.clone());
-    let mut sources = Vec::new();
+    let (mut sources, mut unclustered) = (Vec::new(), Vec::new());
     for &place in places {
         let segment = &table.segments[place];
         let mut destinations = vec![Destination::Gone; segment.row_count];
@@ -74,12 +89,23 @@ async fn compact(reader: &TableReader, places: &[usize]) -> Result<Replacement> 
                     };
                 }
                 let (_, live) = piece.into_live()?;
-                writer
-                    .push(RecordBatch::try_new(schema.clone(), live)?)
-                    .await?;
+                let live = RecordBatch::try_new(schema.clone(), live)?;
+                match cluster_by {
+                    Some(_) => unclustered.push(live),
+                    None => writer.push(live).await?,
+                }
             }
         }
         sources.push((segment.clone(), destinations));
+    }
+
+    let mut order = None;
+    if let Some((column, locator)) = cluster_by.zip(reader.shared.options.locator.clone()) {
+        let (places, batches) = unblock(move || cluster(&unclustered, column, &*locator)).await?;
+        (order, writer.clustered) = (Some(places), true);
+        for batch in batches {
+            writer.push(batch).await?;
+        }
     }
 
     let mut targets = Vec::new();
@@ -98,14 +124,47 @@ async fn compact(reader: &TableReader, places: &[usize]) -> Result<Replacement> 
     let kept = sources
         .iter_mut()
         .flat_map(|(_, destinations)| destinations);
-    for (old, new) in (kept.filter(|d| matches!(d, Destination::Row { .. }))).zip(new_rows) {
-        *old = new;
+    let mut kept = kept
+        .filter(|d| matches!(d, Destination::Row { .. }))
+        .collect_vec();
+    for (place, new) in new_rows.enumerate() {
+        *kept[order.as_ref().map_or(place, |order| order[place] as usize)] = new;
     }
     Ok(Replacement::Segments {
         sources,
         targets,
         clock: table.clock,
     })
+}
+
+/// The rows in order of place, and the number that each had before.
+fn cluster(
+    batches: &[RecordBatch],
+    column: usize,
+    locator: &dyn Locator,
+) -> Result<(Vec<u32>, Vec<RecordBatch>)> {
+    let order = locator.order(
+        &batches
+            .iter()
+            .map(|batch| batch.column(column).clone())
+            .collect_vec(),
+    );
+    let rows = batches
+        .iter()
+        .enumerate()
+        .flat_map(|(index, batch)| (0..batch.num_rows()).map(move |row| (index, row)));
+    let (rows, batches) = (rows.collect_vec(), batches.iter().collect_vec());
+    let gather = |places: &[u32]| {
+        interleave_record_batch(
+            &batches,
+            &places
+                .iter()
+                .map(|&place| rows[place as usize])
+                .collect_vec(),
+        )
+    };
+    let clustered = order.chunks(BATCH_ROWS).map(gather).try_collect()?;
+    Ok((order, clustered))
 }
 
 async fn rearrange(reader: &TableReader, place: usize) -> Result<Replacement> {

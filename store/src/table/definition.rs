@@ -1,5 +1,6 @@
 //! What a table is, apart from its rows.
 
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -48,6 +49,9 @@ pub struct Column {
     pub default: Option<String>,
     /// The `n` of `VARCHAR(n)`.
     pub max_length: Option<u32>,
+    /// Its Arrow field's metadata, such as the tag of a geometry.
+    #[serde(default, skip_serializing_if = "HashMap::is_empty")]
+    pub metadata: HashMap<String, String>,
 }
 
 /// A CHECK constraint.
@@ -105,7 +109,14 @@ impl Column {
             nullable: true,
             default: None,
             max_length: None,
+            metadata: HashMap::new(),
         }
+    }
+
+    /// The column as an Arrow field.
+    pub fn field(&self) -> Field {
+        Field::new(&self.name, self.data_type.clone(), self.nullable)
+            .with_metadata(self.metadata.clone())
     }
 }
 
@@ -122,10 +133,18 @@ impl Definition {
     /// The columns as Arrow fields. It is worked out once, so finish the columns first.
     pub fn schema(&self) -> &SchemaRef {
         self.schema.get_or_init(|| {
-            let fields = (self.columns.iter())
-                .map(|column| Field::new(&column.name, column.data_type.clone(), column.nullable));
+            let fields = self.columns.iter().map(Column::field);
             Arc::new(Schema::new(fields.collect::<Vec<_>>()))
         })
+    }
+
+    /// The same table, with other metadata on the column at `place`.
+    pub fn with_metadata(mut self, place: usize, metadata: HashMap<String, String>) -> Self {
+        self.columns[place].metadata = metadata;
+        Self {
+            schema: OnceLock::new(),
+            ..self
+        }
     }
 
     /// The ids of the columns, in order.

@@ -43,6 +43,9 @@ pub(crate) struct Files {
     pub row_groups: Vec<u32>,
     /// About how much memory the rows take when decoded.
     pub decoded_bytes: usize,
+    /// Whether the rows are in order of place.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub clustered: bool,
     pub files: Vec<DataFile>,
 }
 
@@ -60,6 +63,7 @@ impl Files {
         Self {
             row_groups: self.row_groups.clone(),
             decoded_bytes: self.decoded_bytes,
+            clustered: self.clustered,
             files,
         }
     }

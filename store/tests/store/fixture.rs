@@ -24,6 +24,7 @@ pub fn options() -> Options {
         cache_bytes: 0,
         index_bytes: u64::MAX,
         background: false,
+        locator: None,
         sizes: Sizes {
             row_group_rows: 8,
             segment_rows: 32,

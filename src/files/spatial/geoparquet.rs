@@ -1,0 +1,130 @@
+//! GeoParquet: what a Parquet file's footer says of its geometries.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema};
+use datafusion::catalog::TableProvider;
+use datafusion::common::{Column, TableReference};
+use datafusion::datasource::{ViewTable, provider_as_source};
+use datafusion::logical_expr::{Cast, Expr, LogicalPlanBuilder};
+use datafusion::parquet::arrow::parquet_to_arrow_schema;
+use datafusion::parquet::basic::LogicalType;
+use datafusion::parquet::file::metadata::{FileMetaData, KeyValue};
+use serde_json::{Map, Value, json};
+use terrane_spatial::{SpatialType, crs};
+
+use super::bad_file;
+use crate::Result;
+
+const KEY: &str = "geo";
+const ENCODING_KEY: &str = "ARROW:extension:name";
+
+/// The file's spatial columns, as fields with their tags.
+pub(in crate::files) fn spatial_fields(footer: &FileMetaData) -> Result<Vec<Field>> {
+    let entry = footer
+        .key_value_metadata()
+        .into_iter()
+        .flatten()
+        .find(|entry| entry.key == KEY);
+    let geo: Option<Value> = entry
+        .and_then(|entry| entry.value.as_deref())
+        .map(serde_json::from_str)
+        .transpose()
+        .map_err(|cause| bad_file(format!("its GeoParquet metadata is not JSON: {cause}")))?;
+    let schema = parquet_to_arrow_schema(footer.schema_descr(), footer.key_value_metadata())?;
+    let columns = schema
+        .fields()
+        .iter()
+        .zip(footer.schema_descr().root_schema().get_fields());
+    let tagged = columns.filter_map(|(field, column)| {
+        let described = geo
+            .as_ref()
+            .and_then(|geo| geo["columns"].get(field.name()));
+        let of_parquet = |crs: &Option<String>, edges: &str| {
+            let crs = crs.as_ref().map_or(json!("OGC:CRS84"), |text| {
+                serde_json::from_str(text).unwrap_or_else(|_| json!(text))
+            });
+            SpatialType::described(&json!({"crs": crs, "edges": edges}))
+        };
+        let own = SpatialType::of(field);
+        let found = match (described, column.get_basic_info().logical_type_ref()) {
+            _ if own.is_some_and(|own| own.srid != 0) => own?,
+            (Some(described), _) if described.get("crs").is_some() => {
+                SpatialType::described(described)
+            }
+            (Some(described), _) => {
+                of_parquet(&None, described["edges"].as_str().unwrap_or("planar"))
+            }
+            (None, Some(LogicalType::Geometry(details))) => of_parquet(&details.crs, "planar"),
+            (None, Some(LogicalType::Geography(details))) => of_parquet(&details.crs, "spherical"),
+            (None, _) => own?,
+        };
+        let mut metadata: HashMap<_, _> = found.metadata();
+        if !field.data_type().is_nested() {
+            return Some(found.field(field.name()));
+        }
+        let encoding = described
+            .and_then(|described| described["encoding"].as_str())
+            .map(|name| format!("geoarrow.{name}"));
+        metadata.insert(
+            ENCODING_KEY.to_owned(),
+            encoding.or_else(|| field.metadata().get(ENCODING_KEY).cloned())?,
+        );
+        Some(field.as_ref().clone().with_metadata(metadata))
+    });
+    Ok(tagged.collect())
+}
+
+/// The table with its natively encoded columns as WKB, which is the only form that plans have.
+pub(in crate::files) fn as_wkb(table: Arc<dyn TableProvider>) -> Result<Arc<dyn TableProvider>> {
+    let schema = table.schema();
+    let native = |field: &Field| SpatialType::of(field).filter(|_| field.data_type().is_nested());
+    if !schema.fields().iter().any(|field| native(field).is_some()) {
+        return Ok(table);
+    }
+    let columns = schema.fields().iter().map(|field| {
+        let column = Expr::Column(Column::new_unqualified(field.name()));
+        match native(field) {
+            Some(found) => Expr::Cast(Cast::new_from_field(
+                Box::new(column),
+                Arc::new(found.field("")),
+            ))
+            .alias(field.name()),
+            None => column,
+        }
+    });
+    let scan = LogicalPlanBuilder::scan(
+        TableReference::bare("native"),
+        provider_as_source(table),
+        None,
+    )?;
+    Ok(Arc::new(ViewTable::new(
+        scan.project(columns)?.build()?,
+        None,
+    )))
+}
+
+/// What makes a Parquet file with these columns a GeoParquet file, if any of them is spatial.
+pub(in crate::files) fn footer_entry(schema: &Schema) -> Option<KeyValue> {
+    let described = |field: &Field| {
+        let found = SpatialType::of(field)?;
+        let edges = if found.is_geography {
+            "spherical"
+        } else {
+            "planar"
+        };
+        Some((
+            field.name().clone(),
+            json!({"encoding": "WKB", "geometry_types": [], "crs": crs::projjson(found.srid), "edges": edges}),
+        ))
+    };
+    let columns: Map<_, _> = schema
+        .fields()
+        .iter()
+        .filter_map(|field| described(field))
+        .collect();
+    let geo =
+        json!({"version": "1.1.0", "primary_column": columns.keys().next()?, "columns": columns});
+    Some(KeyValue::new(KEY.to_owned(), geo.to_string()))
+}

@@ -1,0 +1,254 @@
+//! Keeps the optimizer out of a nearest-neighbour join.
+//!
+//! A filter pushed below one would change who the neighbours are. So while the plan is optimized the
+//! join is a node that DataFusion does not know, and it becomes a join again just before it is run.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::Session;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchemaRef, JoinConstraint, JoinType, NullEquality};
+use datafusion::error::Result;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion::logical_expr::{
+    Expr, Extension, Filter, Join, LogicalPlan, UserDefinedLogicalNodeCore,
+};
+use datafusion::physical_plan::ExecutionPlan;
+use itertools::Itertools;
+
+use crate::error::refuse;
+use crate::functions::{Function, Role};
+
+/// The probe and the indexed geometry, if the expression is a call of ST_KNN.
+fn operands(expression: &Expr) -> Option<[&Expr; 2]> {
+    let Expr::ScalarFunction(call) = expression else {
+        return None;
+    };
+    matches!(Function::of(&call.func)?.binding?.role, Role::Nearest(_))
+        .then(|| [&call.args[0], &call.args[1]])
+}
+
+fn reads_only(expression: &Expr, input: &LogicalPlan) -> bool {
+    expression.any_column_refs()
+        && expression
+            .column_refs()
+            .iter()
+            .all(|column| input.schema().has_column(column))
+}
+
+fn filtered(input: LogicalPlan, conditions: Vec<Expr>) -> Result<LogicalPlan> {
+    Ok(match conjunction(conditions) {
+        Some(condition) => LogicalPlan::Filter(Filter::try_new(condition, Arc::new(input))?),
+        None => input,
+    })
+}
+
+/// Makes a node of each join that has ST_KNN, in ON or in WHERE, and refuses it anywhere else.
+pub(super) fn fix_joins(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let has_call = |condition: &Expr| {
+        split_conjunction_owned(condition.clone())
+            .iter()
+            .any(|part| operands(part).is_some())
+    };
+    let fixed = plan.transform_down_with_subqueries(|node| {
+        let node = match node {
+            LogicalPlan::Filter(Filter { predicate, input, .. }) if has_call(&predicate) || has_join(&input, &has_call) => {
+                let mut conditions = split_conjunction_owned(predicate);
+                let input = lower_conditions(Arc::unwrap_or_clone(input), &mut conditions)?;
+                filtered(input, conditions)?
+            }
+            LogicalPlan::Join(ref join) if join.filter.as_ref().is_some_and(has_call) => lower_conditions(node, &mut Vec::new())?,
+            other => other,
+        };
+        let allowed = usize::from(matches!(&node, LogicalPlan::Extension(found) if found.node.as_any().is::<NearestJoin>()));
+        let mut calls = 0;
+        node.apply_expressions(|root| {
+            root.apply(|part| {
+                calls += usize::from(operands(part).is_some());
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })?;
+        if calls > allowed {
+            refuse!(BadCall, "ST_KNN must be a condition of a join, once, with a geometry from each side; for one point, use ORDER BY a <-> b LIMIT k");
+        }
+        Ok(Transformed::yes(node))
+    });
+    Ok(fixed?.data)
+}
+
+fn has_join(plan: &LogicalPlan, has_call: &impl Fn(&Expr) -> bool) -> bool {
+    matches!(plan, LogicalPlan::Join(join) if join.filter.as_ref().is_some_and(has_call))
+}
+
+/// Takes from the conditions of a WHERE those that the joins under it can use: ST_KNN itself, and
+/// those on its probes alone, which spare searches and change no neighbours.
+fn lower_conditions(plan: LogicalPlan, conditions: &mut Vec<Expr>) -> Result<LogicalPlan> {
+    let LogicalPlan::Join(mut join) = plan else {
+        return Ok(plan);
+    };
+    // Whether the probes are the left input, if the condition joins the two.
+    let probes_are_left = |condition: &Expr, join: &Join| {
+        let [probe, indexed] = operands(condition)?;
+        [true, false].into_iter().find(|&left| {
+            let (probes, others) = if left {
+                (&join.left, &join.right)
+            } else {
+                (&join.right, &join.left)
+            };
+            reads_only(probe, probes) && reads_only(indexed, others)
+        })
+    };
+    let mut own = join
+        .filter
+        .take()
+        .map_or_else(Vec::new, split_conjunction_owned);
+    if join.join_type == JoinType::Inner {
+        own.extend(
+            conditions.extract_if(.., |condition| probes_are_left(condition, &join).is_some()),
+        );
+        for input in [&mut join.left, &mut join.right] {
+            *input = Arc::new(lower_conditions(input.as_ref().clone(), conditions)?);
+        }
+    }
+    let Some(left) = own
+        .iter()
+        .find_map(|condition| probes_are_left(condition, &join))
+    else {
+        return Ok(LogicalPlan::Join(Join {
+            filter: conjunction(own),
+            ..join
+        }));
+    };
+    let (probes, keeps_probes) = if left {
+        (&mut join.left, JoinType::Left)
+    } else {
+        (&mut join.right, JoinType::Right)
+    };
+    if join.join_type == JoinType::Inner || join.join_type == keeps_probes {
+        let is_on_probes =
+            |condition: &mut Expr| reads_only(condition, probes) && !condition.is_volatile();
+        let on_probes = conditions.extract_if(.., is_on_probes).collect();
+        *probes = Arc::new(filtered(probes.as_ref().clone(), on_probes)?);
+    }
+    own.extend(
+        std::mem::take(&mut join.on)
+            .into_iter()
+            .map(|(left, right)| left.eq(right)),
+    );
+    let node = Arc::new(NearestJoin(Join {
+        filter: conjunction(own),
+        ..join
+    }));
+    Ok(LogicalPlan::Extension(Extension { node }))
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct NearestJoin(Join);
+
+impl PartialOrd for NearestJoin {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        self.0.partial_cmp(&other.0)
+    }
+}
+
+impl UserDefinedLogicalNodeCore for NearestJoin {
+    fn name(&self) -> &str {
+        "NearestJoin"
+    }
+
+    fn inputs(&self) -> Vec<&LogicalPlan> {
+        vec![&self.0.left, &self.0.right]
+    }
+
+    fn schema(&self) -> &DFSchemaRef {
+        &self.0.schema
+    }
+
+    fn expressions(&self) -> Vec<Expr> {
+        self.0.filter.iter().cloned().collect()
+    }
+
+    fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(
+            f,
+            "NearestJoin: {} on {}",
+            self.0.join_type,
+            self.0.filter.iter().format("")
+        )
+    }
+
+    fn with_exprs_and_inputs(
+        &self,
+        conditions: Vec<Expr>,
+        inputs: Vec<LogicalPlan>,
+    ) -> Result<Self> {
+        let (left, right) = inputs
+            .into_iter()
+            .map(Arc::new)
+            .collect_tuple()
+            .expect("a join has two inputs");
+        let filter = conjunction(conditions).map(|filter| filter.unalias_nested().data);
+        Join::try_new(
+            left,
+            right,
+            Vec::new(),
+            filter,
+            self.0.join_type,
+            JoinConstraint::On,
+            NullEquality::NullEqualsNothing,
+            false,
+        )
+        .map(Self)
+    }
+
+    fn necessary_children_exprs(&self, wanted: &[usize]) -> Option<Vec<Vec<usize>>> {
+        let places = |input: &LogicalPlan| {
+            let wanted = wanted
+                .iter()
+                .map(|&place| self.0.schema.qualified_field(place).into());
+            wanted
+                .filter_map(|column| input.schema().maybe_index_of_column(&column))
+                .collect()
+        };
+        Some(vec![places(&self.0.left), places(&self.0.right)])
+    }
+}
+
+/// Turns the nodes back into joins for the planner that it wraps.
+#[derive(Debug)]
+pub(crate) struct NearestPlanner(pub Arc<dyn QueryPlanner + Send + Sync>);
+
+#[async_trait]
+impl QueryPlanner for NearestPlanner {
+    async fn create_physical_plan(
+        &self,
+        plan: &LogicalPlan,
+        session: &dyn Session,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let join_of = |node: &LogicalPlan| match node {
+            LogicalPlan::Extension(found) => found
+                .node
+                .as_any()
+                .downcast_ref::<NearestJoin>()
+                .map(|found| found.0.clone()),
+            _ => None,
+        };
+        let search = plan.apply_with_subqueries(|node| {
+            Ok(join_of(node).map_or(TreeNodeRecursion::Continue, |_| TreeNodeRecursion::Stop))
+        });
+        if search? != TreeNodeRecursion::Stop {
+            return self.0.create_physical_plan(plan, session).await;
+        }
+        let restore = |node| {
+            Ok(join_of(&node).map_or(Transformed::no(node), |join| {
+                Transformed::yes(LogicalPlan::Join(join))
+            }))
+        };
+        let plan = plan.clone().transform_up_with_subqueries(restore)?.data;
+        self.0.create_physical_plan(&plan, session).await
+    }
+}
