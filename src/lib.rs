@@ -1,4 +1,4 @@
-//! An embeddable SQL engine for live data, built on Apache DataFusion. Its tables rearrange their
+//! An embeddable SQL engine for live spatial data, built on Apache DataFusion. Its tables rearrange their
 //! columns to fit the queries that they are asked.
 //!
 //! Open a [`Database`], take a [`Session`], and run statements:

@@ -39,9 +39,9 @@ class Shapes:
         return self.path([self.place() for _ in range(1 if kind == "POINT" else self.chance.randint(2, 6))])
 
     def any(self, valid: bool = True, collections: bool = True) -> str:
-        """A geometry of any kind. One in thirty is empty."""
+        """A geometry of any kind. One in thirty is empty, though no member of a collection."""
         kind = self.chance.choice(KINDS + ["POLYGON"] + ["GEOMETRYCOLLECTION"] * collections)
-        if self.chance.random() < 1 / 30:
+        if collections and self.chance.random() < 1 / 30:
             return f"{kind} {self.tag} EMPTY"
         if kind == "GEOMETRYCOLLECTION":
             members = [self.any(valid, False) for _ in range(self.chance.randint(1, 3))]

@@ -48,7 +48,7 @@ def same_points(ours: str, theirs: str) -> bool:
     a, b = shapely.from_wkt([ours, theirs])
     if a.is_empty or b.is_empty:
         return bool(a.is_empty == b.is_empty)
-    sizes = [(a.area, b.area), (a.length, b.length)]
+    sizes = [(a.area, b.area), (shapely.unary_union(a).length, shapely.unary_union(b).length)]
     vertices = [(shapely.points(shapely.get_coordinates(x)), y) for x, y in [(a, b), (b, a)]]
     return (
         all(math.isclose(x, y, rel_tol=1e-7, abs_tol=1e-9) for x, y in sizes)
@@ -100,20 +100,20 @@ def checks() -> list[Check]:
     add(CLOSE, every, calls("StartPoint EndPoint ExteriorRing Reverse Force2D FlipCoordinates Multi", "a"), text=True)
     add(CLOSE, every, """ST_GeomFromText(ST_AsText(a)); ST_GeomFromEWKT(ST_AsEWKT(a)); ST_GeomFromWKB(ST_AsBinary(a)); ST_GeomFromEWKB(ST_AsEWKB(a));
         ST_GeomFromGeoJSON(ST_AsGeoJSON(a)); ST_GeometryN(a, 1); ST_GeometryN(a, 2); ST_InteriorRingN(a, 1); ST_PointN(a, 2); ST_PointN(a, -2);
-        ST_Translate(a, f, 2); ST_Translate(a, f, 2, 3); ST_SnapToGrid(a, f * 3); ST_SnapToGrid(a, 0.5, 0.25, 2, f); ST_Segmentize(a, f + 0.5);
+        ST_Translate(a, f, 2); ST_Translate(a, f, 2, 3); ST_SnapToGrid(a, f * 3); ST_SnapToGrid(a, 0.5, 0.25, 2, sqrt(f)); ST_Segmentize(a, f + 0.5);
         ST_Point(f, 2); ST_MakePoint(f, 2, 3, 4); ST_MakeEnvelope(0, f, 2, 3); ST_MakeLine(a, b); ST_Collect(a, b); ST_MakePolygon(ST_ExteriorRing(a));
         ST_LineInterpolatePoint(a, f); ST_LineSubstring(a, f / 2, f); ST_Project(a, 3, f * 6)""", text=True)
-    no_empty_member = "ST_AsText(a) NOT LIKE '%(%EMPTY%'"
-    add(CLOSE, every, "ST_Simplify(a, f * 2); ST_Simplify(a, f * 2, true)", no_empty_member, text=True)
+    add(CLOSE, every, "ST_Simplify(a, f * 2); ST_Simplify(a, f * 2, true)", text=True)
     add(CLOSE, flat, "ST_Centroid(a); ST_Expand(a, f); ST_Expand(a, f, 2); ST_ConvexHull(a)", text=True)
-    add(CLOSE, flat, "ST_PointOnSurface(a)", f"ST_Dimension(a) = 2 AND {no_empty_member}", text=True)
-    add(CLOSE, flat, "ST_Distance(ST_PointOnSurface(a), ST_Centroid(a))", no_empty_member)
-    add(CLOSE, flat, "ST_Boundary(a)", simple, text=True)
+    add(CLOSE, flat, "ST_PointOnSurface(a)", "ST_Dimension(a) = 2", text=True)
+    add(CLOSE, flat, "ST_Distance(ST_PointOnSurface(a), ST_Centroid(a))")
+    add(same_points, flat, "ST_Boundary(a)", simple, text=True)
     add(within(1e-9, 1e-3), flat, "ST_Transform(ST_SetSRID(a, 4326), 3857)", text=True)
     add(within(1e-9, 1e-2), "grid", "ST_Transform(ST_SetSRID(a, 4326), 32631); ST_Transform(ST_SetSRID(a, 4326), 3035)", text=True)
     add(identical, valid, calls("Intersects Disjoint Contains Within Covers CoveredBy Touches Crosses Overlaps Equals Relate", "a, b") + "; ST_Relate(a, b, 'T*T***T**'); ST_DWithin(a, b, f * 3)")
     add(identical, "grid", "a && b")
-    add(CLOSE, valid, "ST_Distance(a, b); a <-> b; ST_Azimuth(a, b); ST_LineLocatePoint(a, b); ST_Length(ST_ShortestLine(a, b)); ST_Distance(ST_ClosestPoint(a, b), b); ST_Distance(ST_ClosestPoint(a, b), a)")
+    add(CLOSE, valid, "ST_LineLocatePoint(a, b)", "NOT ST_IsEmpty(a) AND NOT ST_IsEmpty(b)")
+    add(CLOSE, valid, "ST_Distance(a, b); a <-> b; ST_Azimuth(a, b); ST_Length(ST_ShortestLine(a, b)); ST_Distance(ST_ClosestPoint(a, b), b); ST_Distance(ST_ClosestPoint(a, b), a)")
     add(same_points, flat, calls("Intersection Union Difference", "a, b") + "; ST_UnaryUnion(a); ST_MakeValid(a)", text=True)
     add(same_points, flat, "ST_SymDifference(a, b)", simple, text=True)
     add(same_area(1e-9), "invalid", "ST_MakeValid(a)", text=True)

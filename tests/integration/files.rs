@@ -2,29 +2,7 @@
 
 use std::fs;
 
-use tempfile::TempDir;
-use terrane::{Database, Session};
-
-use crate::fixture::{refusal, run};
-
-struct Folder(TempDir);
-
-impl Folder {
-    async fn new() -> (Self, Session) {
-        let session = Database::open(":memory:").await.unwrap().session();
-        (Self(tempfile::tempdir().unwrap()), session)
-    }
-
-    /// The file's name as SQL.
-    fn name(&self, name: &str) -> String {
-        format!("'{}'", self.0.path().join(name).display())
-    }
-
-    fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> String {
-        fs::write(self.0.path().join(name), contents).unwrap();
-        self.name(name)
-    }
-}
+use crate::fixture::{Folder, refusal, run};
 
 #[tokio::test]
 async fn every_format_gives_back_what_was_copied_to_it() {

@@ -84,3 +84,23 @@ pub fn printed(command: &mut Command, sql: &str) -> String {
     assert_eq!((status, &*errors), (0, ""), "{sql}");
     out
 }
+
+/// A folder of files, with a database in memory to read them.
+pub struct Folder(pub tempfile::TempDir);
+
+impl Folder {
+    pub async fn new() -> (Self, Session) {
+        let session = Database::open(":memory:").await.unwrap().session();
+        (Self(tempfile::tempdir().unwrap()), session)
+    }
+
+    /// The file's name as SQL.
+    pub fn name(&self, name: &str) -> String {
+        format!("'{}'", self.0.path().join(name).display())
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> String {
+        std::fs::write(self.0.path().join(name), contents).unwrap();
+        self.name(name)
+    }
+}

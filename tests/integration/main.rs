@@ -10,3 +10,5 @@ mod kills;
 mod layouts;
 mod s3;
 mod scripts;
+mod spatial_files;
+mod spatial_joins;

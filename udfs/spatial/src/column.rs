@@ -19,6 +19,9 @@ use crate::sphere::earth;
 use crate::types::{NAME_KEY, WKB, common_srid};
 use crate::{Error, Result, SpatialType, holds_spatial};
 
+const SAMPLED_ROWS: usize = 32;
+const MOST_RESERVED_BYTES: usize = 16 << 20;
+
 /// Builds a column in which `write` appends each row's bytes, or returns false for NULL.
 #[inline]
 pub(crate) fn bytes_column(
@@ -30,6 +33,10 @@ pub(crate) fn bytes_column(
     offsets.push(0);
     for row in 0..rows {
         nulls.append(write(row, &mut bytes)?);
+        // Rows are mostly of a size, so the first few tell what room to make.
+        if row == SAMPLED_ROWS {
+            bytes.reserve((bytes.len() / SAMPLED_ROWS * (rows - row)).min(MOST_RESERVED_BYTES));
+        }
         let Ok(end) = i32::try_from(bytes.len()) else {
             refuse!(
                 TooLarge,

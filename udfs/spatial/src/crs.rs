@@ -13,6 +13,7 @@ use crate::geometry::Geometry;
 /// Longitude and latitude as GPS gives them.
 pub const WGS84: i32 = 4326;
 const WEB_MERCATOR: i32 = 3857;
+const EQUATOR_RADIUS: f64 = 6_378_137.0;
 /// The greatest SRID, as in PostGIS.
 pub(crate) const MAX_SRID: i32 = 999_999;
 
@@ -122,7 +123,20 @@ impl Parameters {
 
 /// The system in PROJJSON, as GeoParquet wants it; `None` if the SRID is not EPSG's.
 pub fn projjson(srid: i32) -> Option<Value> {
-    serde_json::from_str(epsg_utils::epsg_to_projjson(srid).ok()?).ok()
+    let mut system = serde_json::from_str(epsg_utils::epsg_to_projjson(srid).ok()?).ok()?;
+    complete_bases(&mut system);
+    Some(system)
+}
+
+/// EPSG's own form leaves out the axes of the system that a projection starts from, and PROJ needs them.
+fn complete_bases(system: &mut Value) {
+    if let Some(base) = system.get_mut("base_crs")
+        && let Some(whole) = projjson(srid_of_json(base))
+    {
+        *base = whole;
+    }
+    let components = system.get_mut("components").and_then(Value::as_array_mut);
+    components.into_iter().flatten().for_each(complete_bases);
 }
 
 /// The `crs` member that tells readers of GeoJSON that coordinates are not [`WGS84`].
@@ -169,6 +183,13 @@ impl Transformation {
     pub fn apply(&self, geometry: &mut Geometry) -> Result<()> {
         let [from, to] = self.srids;
         for xy in geometry.xy.iter_mut().filter(|_| from != to) {
+            // The way onto a web map is most of all transformations, and has a closed form.
+            if self.srids == [WGS84, WEB_MERCATOR] && xy[0].abs() <= 180.0 && xy[1].abs() < 89.0 {
+                let sine = xy[1].to_radians().sin();
+                *xy = [xy[0].to_radians(), ((1.0 + sine) / (1.0 - sine)).ln() / 2.0]
+                    .map(|n| n * EQUATOR_RADIUS);
+                continue;
+            }
             let [x, y] = if self.from.is_latlong() {
                 xy.map(f64::to_radians)
             } else {

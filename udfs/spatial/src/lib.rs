@@ -22,6 +22,8 @@ mod index;
 mod join;
 mod plan;
 mod planar;
+#[cfg(test)]
+mod properties;
 mod prune;
 mod relation;
 mod sphere;

@@ -6,7 +6,7 @@ use crate::Result;
 use crate::encoding::wkb;
 use crate::geometry::{Coord, Geometry, Kind, Shape};
 use crate::index::{Bounds, Rect, squared_distance};
-use crate::planar::{self, Matrix, Predicate, distance};
+use crate::planar::{self, Location, Matrix, Outline, Predicate, distance};
 use crate::sphere::{self, Earth, TOLERANCE, Vector, earth};
 
 /// A decoded value, which is prepared only if its box does not settle the question.
@@ -14,24 +14,50 @@ use crate::sphere::{self, Earth, TOLERANCE, Vector, earth};
 pub(crate) struct Operand {
     geometry: Geometry,
     bounds: Rect,
-    planar: OnceLock<planar::Prepared>,
+    /// If it is a short path, whether that is a ring.
+    is_ring: Option<bool>,
+    is_point: bool,
+    planar: OnceLock<Box<planar::Prepared>>,
     spherical: OnceLock<Box<sphere::Prepared>>,
 }
 
 impl Operand {
     pub fn read(&mut self, bytes: &[u8]) -> Result<()> {
         wkb::read(bytes, &mut self.geometry)?;
-        self.bounds = self.geometry.shape().bounds();
+        let shape = self.geometry.shape();
+        (self.bounds, self.is_ring, self.is_point) = (
+            shape.bounds(),
+            Outline::is_ring(shape),
+            shape.as_point().is_some(),
+        );
         (self.planar, self.spherical) = Default::default();
         Ok(())
     }
 
     #[inline]
     pub fn item(&self) -> Item<'_> {
-        self.geometry
-            .shape()
-            .as_point()
-            .map_or(Item::Shape(self), Item::Point)
+        if self.is_point {
+            Item::Point(self.bounds.min)
+        } else {
+            Item::Shape(self)
+        }
+    }
+
+    #[inline]
+    fn prepared(&self) -> &planar::Prepared {
+        self.planar
+            .get_or_init(|| Box::new(planar::Prepared::new(self.geometry.shape())))
+    }
+
+    #[inline]
+    fn outline(&self) -> Outline<'_> {
+        match self.is_ring {
+            Some(is_ring) => Outline::Path {
+                vertices: &self.geometry.xy,
+                is_ring,
+            },
+            None => Outline::Prepared(self.prepared()),
+        }
     }
 }
 
@@ -43,11 +69,15 @@ pub(crate) struct Slot<'a> {
 }
 
 impl<'a> Slot<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn load(&mut self, bytes: &'a [u8]) -> Result<Item<'_>> {
-        if let Some(point) = wkb::as_point(bytes) {
-            return Ok(Item::Point(point));
+        match wkb::as_point(bytes) {
+            Some(point) => Ok(Item::Point(point)),
+            None => self.decode(bytes),
         }
+    }
+
+    fn decode(&mut self, bytes: &'a [u8]) -> Result<Item<'_>> {
         if !self
             .bytes
             .is_some_and(|last| std::ptr::eq(last, bytes) || last == bytes)
@@ -109,11 +139,7 @@ impl Item<'_> {
             Self::Point(point) => visit(&planar::Prepared::new(
                 Self::decoded(point).geometry.shape(),
             )),
-            Self::Shape(operand) => visit(
-                operand
-                    .planar
-                    .get_or_init(|| planar::Prepared::new(operand.geometry.shape())),
-            ),
+            Self::Shape(operand) => visit(operand.prepared()),
         }
     }
 
@@ -162,13 +188,24 @@ pub(crate) enum Metric {
 
 impl Metric {
     /// `None` if one is empty, and perhaps if they are more than `limit` apart.
-    #[inline]
+    #[inline(always)]
     pub fn distance(self, a: Item, b: Item, limit: f64) -> Option<f64> {
         match (self, a, b) {
             (Self::Plane, Item::Point(a), Item::Point(b)) => Some(squared_distance(a, b).sqrt()),
-            (Self::Plane, ..) if !a.bounds().grown(limit.min(f64::MAX)).meets(&b.bounds()) => None,
-            (Self::Plane, shape, Item::Point(point)) | (Self::Plane, Item::Point(point), shape) => {
-                shape.in_plane(|shape| distance::to_point(shape, point, limit))
+            _ => self.measure(a, b, limit),
+        }
+    }
+
+    fn measure(self, a: Item, b: Item, limit: f64) -> Option<f64> {
+        match (self, a, b) {
+            (Self::Plane, ..)
+                if limit < f64::INFINITY && !a.bounds().grown(limit).meets(&b.bounds()) =>
+            {
+                None
+            }
+            (Self::Plane, Item::Shape(shape), Item::Point(point))
+            | (Self::Plane, Item::Point(point), Item::Shape(shape)) => {
+                shape.outline().distance_to(point, &shape.bounds, limit)
             }
             (Self::Plane, ..) => a.in_plane(|a| b.in_plane(|b| distance::between(a, b, limit))),
             (Self::Earth(earth), Item::Point(a), Item::Point(b)) => Some(earth.distance(a, b)),
@@ -178,7 +215,7 @@ impl Metric {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_near(self, a: Item, b: Item, distance: f64, strict: bool) -> bool {
         if let (Self::Earth(_), Item::Point(a), Item::Point(b)) = (self, a, b)
             && let Some(answer) =
@@ -247,14 +284,14 @@ impl Relation {
     }
 
     /// Only `Near` uses the distance.
-    #[inline]
+    #[inline(always)]
     pub fn holds(self, a: Item, b: Item, distance: f64) -> bool {
         match self {
             Self::Planar(predicate) => holds_in_plane(predicate, a, b),
             Self::Near { metric, strict } => metric.is_near(a, b, distance, strict),
             Self::BoxesMeet { on_earth } => a.bounds_in(on_earth).meets(&b.bounds_in(on_earth)),
             Self::Spherical(Predicate::Covers) => a.on_sphere(|a| b.on_sphere(|b| a.covers(b))),
-            Self::Spherical(Predicate::CoveredBy) => self.converse().holds(b, a, distance),
+            Self::Spherical(Predicate::CoveredBy) => a.on_sphere(|a| b.on_sphere(|b| b.covers(a))),
             Self::Spherical(_) => Metric::Earth(Earth::Sphere).is_near(a, b, TOLERANCE, false),
         }
     }
@@ -268,18 +305,41 @@ fn holds_in_plane(predicate: Predicate, a: Item, b: Item) -> bool {
     } else if !predicate.allows(&boxes.0, &boxes.1) {
         return false;
     }
-    let by_location = match (a, b) {
-        (Item::Point(_), Item::Point(_)) => {
-            return predicate.for_point().is_none_or(|answers| answers[0]);
-        }
-        (shape, Item::Point(point)) => predicate.for_point().zip(Some((shape, point))),
-        (Item::Point(point), shape) => predicate.converse().for_point().zip(Some((shape, point))),
-        _ => None,
+    let located = |predicate: Predicate, location: Location| {
+        predicate
+            .for_point()
+            .map(|answers| answers[location as usize])
     };
-    match by_location {
-        Some((answers, (shape, point))) => {
-            answers[shape.in_plane(|shape| shape.locate(point)) as usize]
+    let quick = match (a, b) {
+        (Item::Point(_), Item::Point(_)) => {
+            Some(located(predicate, Location::Interior).unwrap_or(true))
         }
-        None => a.in_plane(|a| b.in_plane(|b| predicate.holds(a, b))),
-    }
+        (Item::Shape(shape), Item::Point(point)) => {
+            located(predicate, shape.outline().locate(point))
+        }
+        (Item::Point(point), Item::Shape(shape)) => {
+            located(predicate.converse(), shape.outline().locate(point))
+        }
+        (Item::Shape(a), Item::Shape(b))
+            if predicate == Predicate::Intersects && a.is_ring.or(b.is_ring).is_some() =>
+        {
+            Some(
+                a.outline()
+                    .intersects(b.outline(), &a.bounds.intersection(&b.bounds)),
+            )
+        }
+        // A shape that no edge of the other comes near is as good as a point.
+        (Item::Shape(a), Item::Shape(b)) => {
+            let (outer, inner, predicate) = if a.bounds.width(0) >= b.bounds.width(0) {
+                (a, b, predicate)
+            } else {
+                (b, a, predicate.converse())
+            };
+            outer
+                .outline()
+                .locate_box(&inner.bounds)
+                .and_then(|location| located(predicate, location))
+        }
+    };
+    quick.unwrap_or_else(|| a.in_plane(|a| b.in_plane(|b| predicate.holds(a, b))))
 }

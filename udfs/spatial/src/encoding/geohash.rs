@@ -1,5 +1,7 @@
 //! Geohashes: each bit halves the longitudes or the latitudes, in turn.
 
+use std::hint::select_unpredictable;
+
 use crate::Result;
 use crate::error::refuse;
 use crate::index::Rect;
@@ -31,11 +33,8 @@ pub(crate) fn write(bounds: Rect, length: usize, out: &mut Vec<u8>) -> Result<()
             let axis = bit % 2;
             let middle = (cell.min[axis] + cell.max[axis]) / 2.0;
             let is_upper = centre[axis] >= middle;
-            *if is_upper {
-                &mut cell.min[axis]
-            } else {
-                &mut cell.max[axis]
-            } = middle;
+            cell.min[axis] = select_unpredictable(is_upper, middle, cell.min[axis]);
+            cell.max[axis] = select_unpredictable(is_upper, cell.max[axis], middle);
             digit = digit * 2 + usize::from(is_upper);
         }
         // As in PostGIS, a box that touches a line between cells is in neither.

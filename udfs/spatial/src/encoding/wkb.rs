@@ -1,6 +1,8 @@
 //! Well-known binary. Columns hold little-endian ISO WKB, so that equal values have equal bytes. The
 //! reader also takes the other byte order, and PostGIS's extended form.
 
+use arrow::datatypes::ToByteSlice;
+
 use super::{OPEN_RING, has_open_ring};
 use crate::geometry::{Coord, Dims, Geometry, Kind, MAX_NESTING, Shape, too_deep};
 use crate::{Error, Result};
@@ -30,7 +32,7 @@ pub(crate) fn point([x, y]: Coord) -> [u8; POINT_BYTES] {
 }
 
 /// Returns the SRID that extended WKB names, or 0.
-#[inline]
+#[inline(always)]
 pub(crate) fn read(bytes: &[u8], out: &mut Geometry) -> Result<i32> {
     match as_point(bytes) {
         Some(point) => {
@@ -217,20 +219,17 @@ fn write_as(shape: Shape, extended: Option<i32>, out: &mut Vec<u8>) {
         None => z * 1000 + m * 2000,
         Some(srid) => z * HAS_Z + m * HAS_M + u32::from(srid != 0) * HAS_SRID,
     };
-    out.push(1);
-    out.extend((kind as u32 + flags).to_le_bytes());
-    out.extend(
-        extended
-            .filter(|&srid| srid != 0)
-            .into_iter()
-            .flat_map(i32::to_le_bytes),
-    );
+    let [a, b, c, d] = (kind as u32 + flags).to_le_bytes();
+    out.extend_from_slice(&[1, a, b, c, d]);
+    if let Some(srid @ 1..) = extended {
+        out.extend_from_slice(&srid.to_le_bytes());
+    }
     match kind {
         Kind::Point if shape.is_empty() => out.extend(f64::NAN.to_le_bytes().repeat(dims.count())),
         Kind::Point => write_vertices(shape, out),
         Kind::LineString => write_line(shape, out),
         _ => {
-            out.extend((shape.members().count() as u32).to_le_bytes());
+            out.extend_from_slice(&(shape.members().count() as u32).to_le_bytes());
             for member in shape.members() {
                 match kind {
                     Kind::Polygon => write_line(member, out),
@@ -242,17 +241,17 @@ fn write_as(shape: Shape, extended: Option<i32>, out: &mut Vec<u8>) {
 }
 
 fn write_line(line: Shape, out: &mut Vec<u8>) {
-    out.extend((line.xy().len() as u32).to_le_bytes());
+    out.extend_from_slice(&(line.xy().len() as u32).to_le_bytes());
     write_vertices(line, out);
 }
 
 fn write_vertices(shape: Shape, out: &mut Vec<u8>) {
     match shape.dims() {
         Dims::XY => {
-            let (start, numbers) = (out.len(), shape.xy().as_flattened());
-            out.resize(start + size_of_val(numbers), 0);
-            for (bytes, number) in out[start..].as_chunks_mut().0.iter_mut().zip(numbers) {
-                *bytes = number.to_le_bytes();
+            let start = out.len();
+            out.extend_from_slice(shape.xy().as_flattened().to_byte_slice());
+            if cfg!(target_endian = "big") {
+                out[start..].chunks_mut(8).for_each(<[u8]>::reverse);
             }
         }
         dims => {

@@ -17,7 +17,7 @@ use crate::sphere::earth;
 
 const OF_ONE: &str = "(geometry) → geometry";
 const OF_TWO: &str = "(geometry, geometry) → geometry";
-const OVERLAY: &str = "The result covers the same points, but has no Z or M, and its parts and vertices may come in another order.";
+const OVERLAY: &str = "The result covers the same points, but has no Z or M, and its parts and vertices may come in another order. A line that runs over itself counts once.";
 
 pub(super) fn functions() -> Vec<Definition> {
     vec![
@@ -38,10 +38,10 @@ pub(super) fn functions() -> Vec<Definition> {
             .form(OF_ONE, |call| call.geometries(|[shape], _, out| out.set_to_point(shape.as_point().or_else(|| measure::centroid(shape)))))
             .form("(geography) → geography", |call| call.geometries(|[shape], _, out| out.set_to_point(earth::centroid(shape)))),
         function("ST_PointOnSurface", "A point that lies on it.")
-            .unlike_postgis("The result has no Z. Of several equally central vertices, it may give another. A collection's empty members are ignored.")
+            .unlike_postgis("The result has no Z.")
             .form(OF_ONE, |call| call.geometries(|[shape], _, out| out.set_to_point(surface_point::on_surface(shape)))),
         function("ST_Boundary", "A polygon's rings, or a line's ends.")
-            .unlike_postgis("For a collection it is the boundaries of all its parts together.")
+            .unlike_postgis("A multi-line's ends may come in another order. For a collection it is the boundaries of all its parts together.")
             .form(OF_ONE, |call| call.geometries(|[shape], _, out| edit::boundary(shape, out))),
         function("ST_ConvexHull", "The smallest convex geometry that covers it.").form(OF_ONE, |call| call.geometries(|[shape], _, out| hull::convex_hull(shape, out))),
         function("ST_Buffer", "All that is within a distance of it; for geography, in metres. A negative distance shrinks polygons. A style is like `quad_segs=8 endcap=round join=round mitre_limit=5`.")

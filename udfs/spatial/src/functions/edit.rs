@@ -13,7 +13,7 @@ use crate::sphere::earth;
 
 pub(super) fn functions() -> Vec<Definition> {
     vec![
-        function("ST_Simplify", "Drops vertices that are within a tolerance of the rest, by Douglas and Peucker's method. Parts that collapse are dropped unless they are to be preserved.").unlike_postgis("A collection keeps its empty polygons.")
+        function("ST_Simplify", "Drops vertices that are within a tolerance of the rest, by Douglas and Peucker's method. Parts that collapse are dropped unless they are to be preserved.")
             .form("(geometry, tolerance double, [preserve_collapsed boolean]) → geometry", |call| {
                 call.geometries(|[shape], row, out| simplify::simplify(shape, row.double(1), row.boolean(2) == Some(true), out).then_some(()))
             }),

@@ -45,7 +45,7 @@ pub(super) fn functions() -> Vec<Definition> {
             .form(BETWEEN_GEOMETRIES, |call| azimuth(call, |a, b| (b[0] - a[0]).atan2(b[1] - a[1]).rem_euclid(TAU)))
             .form("(geography, geography) → double", |call| azimuth(call, |a, b| earth::course(a, b).0)),
         function("ST_LineLocatePoint", "How far along a line, from 0 to 1, it comes closest to a point.").picky()
-            .form("(line geometry, point geometry) → double", |call| {
+            .unlike_postgis("It is NULL if one is empty.").form("(line geometry, point geometry) → double", |call| {
                 call.values(|[line, point], _| -> Result<_> {
                     let (line, point) = (of_kind(line, Kind::LineString)?, of_kind(point, Kind::Point)?);
                     Ok(point.as_point().filter(|_| !line.is_empty()).map(|point| linear::locate(line.xy(), point)))

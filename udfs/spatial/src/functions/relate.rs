@@ -45,8 +45,7 @@ pub(super) fn functions() -> Vec<Definition> {
             .relation(ON_GEOMETRY, Relation::BoxesMeet { on_earth: false })
             .relation(ON_GEOGRAPHY, Relation::BoxesMeet { on_earth: true }),
         function("ST_Relate", "Their DE-9IM matrix, or whether it matches a pattern such as `T*F**F***`.")
-            .unlike_postgis("Here and in every predicate, a collection's overlapping polygons are merged first, which rounds the points where they cross.")
-.form("(geometry, geometry) → text", |call| {
+            .unlike_postgis("PostGIS 3.6 can miss a boundary of a multi-line that has a closed part.").form("(geometry, geometry) → text", |call| {
                 let mut slots = <[crate::relation::Slot; 2]>::default();
                 call.texts(|[], row, out| -> crate::Result<()> {
                     let [first, second] = &mut slots;

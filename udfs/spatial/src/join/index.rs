@@ -205,20 +205,19 @@ impl Index {
 
     #[inline]
     pub(super) fn item(&self, row: usize) -> Item<'_> {
-        let value = self.values.value(row);
-        wkb::as_point(value).map_or_else(
-            || {
-                let decode = || {
-                    let mut operand = Box::<Operand>::default();
-                    operand
-                        .read(value)
-                        .expect("it was read when the index was made");
-                    operand
-                };
-                self.operands[row].get_or_init(decode).item()
-            },
-            Item::Point,
-        )
+        let decode = || {
+            let mut operand = Box::<Operand>::default();
+            operand
+                .read(self.values.value(row))
+                .expect("it was read when the index was made");
+            operand
+        };
+        match self.operands.get(row) {
+            Some(operand) => operand.get_or_init(decode).item(),
+            None => {
+                Item::Point(wkb::as_point(self.values.value(row)).expect("all are plain points"))
+            }
+        }
     }
 
     /// Adds the pairs of some of the `rows` of `values`, and takes those from the range.

@@ -59,7 +59,7 @@ fn reduce(
             .for_each(|member| add_without_empties(member, out));
         out.close(open);
     }
-    if !has_empty(shape) {
+    if shape.is_empty() || !has_empty(shape) {
         return redraw(shape, out, draw);
     }
     let mut rest = Geometry::default();

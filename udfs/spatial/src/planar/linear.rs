@@ -38,7 +38,7 @@ impl<'a> Walker<'a> {
                 return from.toward(to, (distance - self.walked) / edge.length());
             }
             (self.vertex, self.walked) = (self.vertex + 1, self.walked + edge.length());
-            if self.walked < distance {
+            if self.walked < distance && from != to {
                 pass(to);
             }
         }

@@ -9,6 +9,7 @@ pub(crate) mod hull;
 pub(crate) mod linear;
 pub(crate) mod measure;
 mod meetings;
+mod outline;
 pub(crate) mod overlay;
 mod prepared;
 mod relate;
@@ -19,5 +20,6 @@ pub(crate) mod surface_point;
 pub(crate) mod validity;
 
 pub(crate) use self::edge::{Edge, Location, Winding};
+pub(crate) use self::outline::Outline;
 pub(crate) use self::prepared::{Prepared, add_ring_edges};
 pub(crate) use self::relate::{Matrix, Predicate};

@@ -191,7 +191,13 @@ pub(crate) fn union(a: Shape, b: Shape, out: &mut Geometry) {
 
 /// Merges a geometry's polygons, and drops whatever of its lines and points other parts cover.
 pub(crate) fn unary_union(shape: Shape, out: &mut Geometry) {
-    dissolve(shape, true, out);
+    match shape.kind() {
+        Kind::Point | Kind::Polygon => {
+            out.set(shape);
+            out.drop_z_and_m();
+        }
+        _ => dissolve(shape, true, out),
+    }
 }
 
 fn dissolve(shape: Shape, noded: bool, out: &mut Geometry) {

@@ -155,7 +155,7 @@ impl Predicate {
             },
             Self::Overlaps => {
                 let overlap = |m: &Matrix| {
-                    m.0[0][0] == dimensions.0
+                    m.0[0][0] >= dimensions.0 % 2
                         && m.has(Interior, Exterior)
                         && m.has(Exterior, Interior)
                 };
