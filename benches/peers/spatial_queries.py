@@ -17,7 +17,7 @@ OTHER_JOINS = {
     "parcels meet counties": join("parcels", "counties", "ST_Intersects(a.g, b.g)"),
     "parcels within counties": join("parcels", "counties", "ST_Within(a.g, b.g)"),
     "parcels meet parcels": join("parcels", "parcels", "ST_Intersects(a.g, b.g)"),
-    "counties touch counties": join("counties", "counties", "ST_Touches(a.g, b.g)"),
+    "counties meet counties": join("counties", "counties", "ST_Intersects(a.g, b.g)"),
     "zones meet zones": join("zones", "zones", "ST_Intersects(a.g, b.g)"),
     "tracks meet counties": join("tracks", "counties", "ST_Intersects(a.g, b.g)"),
     "tracks cross counties": join("tracks", "counties", "ST_Crosses(a.g, b.g)"),

@@ -240,6 +240,26 @@ fn write_as(shape: Shape, extended: Option<i32>, out: &mut Vec<u8>) {
     }
 }
 
+/// Appends a line, or a polygon of one closed ring, without its being built first.
+#[inline]
+pub(crate) fn write_path(kind: Kind, vertices: &[Coord], out: &mut Vec<u8>) {
+    out.extend_from_slice(&[1, kind as u8, 0, 0, 0]);
+    if kind == Kind::Polygon {
+        out.extend_from_slice(&1u32.to_le_bytes());
+    }
+    out.extend_from_slice(&(vertices.len() as u32).to_le_bytes());
+    write_positions(vertices, out);
+}
+
+#[inline]
+fn write_positions(positions: &[Coord], out: &mut Vec<u8>) {
+    let start = out.len();
+    out.extend_from_slice(positions.as_flattened().to_byte_slice());
+    if cfg!(target_endian = "big") {
+        out[start..].chunks_mut(8).for_each(<[u8]>::reverse);
+    }
+}
+
 fn write_line(line: Shape, out: &mut Vec<u8>) {
     out.extend_from_slice(&(line.xy().len() as u32).to_le_bytes());
     write_vertices(line, out);
@@ -247,13 +267,7 @@ fn write_line(line: Shape, out: &mut Vec<u8>) {
 
 fn write_vertices(shape: Shape, out: &mut Vec<u8>) {
     match shape.dims() {
-        Dims::XY => {
-            let start = out.len();
-            out.extend_from_slice(shape.xy().as_flattened().to_byte_slice());
-            if cfg!(target_endian = "big") {
-                out[start..].chunks_mut(8).for_each(<[u8]>::reverse);
-            }
-        }
+        Dims::XY => write_positions(shape.xy(), out),
         dims => {
             let numbers = shape.vertices().flat_map(|vertex| dims.numbers(vertex));
             out.extend(numbers.flat_map(f64::to_le_bytes));

@@ -28,14 +28,20 @@ pub(super) fn functions() -> Vec<Definition> {
         function("ST_MakeEnvelope", "The rectangle between two corners.").form(
             "(xmin double, ymin double, xmax double, ymax double, [srid]) → geometry",
             |call| {
-                call.geometries(|[], row, out| {
-                    let [min, max] = [0, 2].map(|x| [row.double(x), row.double(x + 1)]);
-                    out.add_polygon(Rect { min, max }.corners());
+                call.bytes(|[], row, out| {
+                    let (min, max) = ([row.double(0), row.double(1)], [row.double(2), row.double(3)]);
+                    let [a, b, c, d] = Rect { min, max }.corners();
+                    wkb::write_path(Kind::Polygon, &[a, b, c, d, a], out);
+                    min.iter().chain(&max).all(|n| n.is_finite()).then_some(()).ok_or_else(not_finite)
                 })
             },
         ),
         function("ST_MakeLine", "A line through points, multipoints and lines, in order. With one geometry it is an aggregate.").picky()
             .form("(geometry, geometry) → geometry", |call| {
+                let ends = |row: Row| wkb::as_point(row.bytes(0)).zip(wkb::as_point(row.bytes(1)));
+                if (0..call.rows).filter_map(|index| call.row(index)).all(|row| ends(row).is_some()) {
+                    return call.bytes(|[], row, out| ends(row).map(|(from, to)| wkb::write_path(Kind::LineString, &[from, to], out)));
+                }
                 call.geometries(|both: [Shape; 2], _, out| {
                     if both.iter().any(|shape| !is_line_part(*shape)) {
                         refuse!(BadValue, "it takes points and lines");

@@ -3,6 +3,7 @@
 //! Each structure is built when a probe first needs it, so the kernel follows from the data: a grid
 //! for points in polygons, cells for points near points, and a tree of boxes for everything else.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -24,6 +25,15 @@ const ENOUGH_PAIRS: usize = 1 << 14;
 const VERTICES_PER_PROBE: usize = 16;
 /// The memory of a prepared shape and its share of a grid, for each byte of its WKB.
 const PREPARED_BYTES_PER_BYTE: usize = 6;
+
+/// More shapes than this fall out of the processor's cache once decoded. A short one is then quicker to
+/// decode again than to fetch, if the test needs no preparing.
+const CACHED_SHAPES: usize = 1 << 15;
+const SHORT_BYTES: i32 = 640;
+
+thread_local! {
+    static SCRATCH: Cell<Operand> = Cell::default();
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Search {
@@ -323,27 +333,49 @@ impl Index {
                 (Item::Point(_), Distances::Constant(_) | Distances::Probed)
             );
         let by_chord = by_chord && matches!(relation, Relation::Near { .. });
+        let is_quick = matches!(
+            (relation, item),
+            (Relation::Planar(Predicate::Intersects), _) | (Relation::Near { .. }, Item::Point(_))
+        );
+        let mut scratch =
+            (is_quick && N == 2 && self.operands.len() > CACHED_SHAPES).then(|| SCRATCH.take());
         boxes
             .tree()
             .search(&own.grown(relation.reach(distance)), |found| {
-                let settled = match (relation, &self.distances) {
+                let settled = match relation {
                     _ if by_chord => {
                         earth::is_within(boxes.all[found].squared_gap(&own).sqrt(), distance)
                     }
-                    (Relation::Planar(predicate), _)
-                        if !predicate.allows(&boxes.all[found].resized(), &own.resized()) =>
+                    Relation::Planar(predicate)
+                        if !is_quick
+                            && !predicate.allows(&boxes.all[found].resized(), &own.resized()) =>
                     {
                         Some(false)
                     }
-                    (_, Distances::Indexed(own)) => {
-                        Some(relation.holds(self.item(found), item, own.value(found)))
-                    }
                     _ => None,
                 };
-                if settled.unwrap_or_else(|| relation.holds(self.item(found), item, distance)) {
+                let holds = || {
+                    let distance = if let Distances::Indexed(own) = &self.distances {
+                        own.value(found)
+                    } else {
+                        distance
+                    };
+                    let short = scratch
+                        .as_mut()
+                        .filter(|_| self.values.value_length(found) <= SHORT_BYTES);
+                    let decoded = short.and_then(|scratch| {
+                        scratch
+                            .read(self.values.value(found))
+                            .ok()
+                            .map(|()| scratch.item())
+                    });
+                    relation.holds(decoded.unwrap_or_else(|| self.item(found)), item, distance)
+                };
+                if settled.unwrap_or_else(holds) {
                     pairs.push(found, row);
                 }
             });
+        scratch.into_iter().for_each(|scratch| SCRATCH.set(scratch));
     }
 
     fn grid(&self, boxes: &Boxes<2>, probes: usize) -> Option<&PolygonGrid> {
