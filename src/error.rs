@@ -55,7 +55,7 @@ kinds! {
     InTransaction "25001" "a statement that cannot run inside a transaction.",
     ReadOnly "25006" "a write where none is allowed.",
     TransactionFailed "25P02" "a statement after an error, before ROLLBACK.",
-    HasDependents "2BP01" "dropping something that a view needs.",
+    HasDependents "2BP01" "dropping something that a view or a continuous query needs.",
     Conflict "40001" "a concurrent transaction won. Run this one again.",
     OutcomeUnknown "40003" "storage failed in mid-commit. Reopen the database to see whether it holds.",
     Invalid "42000" "a statement that makes no sense for these tables and types.",
@@ -67,6 +67,7 @@ kinds! {
     OutOfMemory "53200" "the memory limit is too low for the statement.",
     TooComplex "54001" "a statement past a stated limit.",
     InUse "55006" "another process has the database.",
+    PositionExpired "72000" "changes that a reader asks for are no longer kept.",
     Io "58030" "storage failed.",
     MissingFile "58P01" "no such file.",
     Internal "XX000" "a fault in terrane or DataFusion.",
@@ -108,6 +109,10 @@ impl Error {
         self
     }
 
+    pub(crate) fn no_continuous_query(name: &str) -> Self {
+        ErrorKind::UndefinedTable.because(format!("continuous query \"{name}\" does not exist"))
+    }
+
     pub(crate) fn no_table(name: impl std::fmt::Display) -> Self {
         ErrorKind::UndefinedTable.because(format!("table \"{name}\" does not exist"))
     }
@@ -144,6 +149,7 @@ impl From<StoreError> for Error {
             StoreError::OutcomeUnknown { .. } => ErrorKind::OutcomeUnknown,
             StoreError::ReadOnly { .. } => ErrorKind::ReadOnly,
             StoreError::Encoding(_) => ErrorKind::BadData,
+            StoreError::Derived(cause) => return Self::from_cause(&*cause),
         };
         let mut converted = kind.because(error.to_string());
         if let StoreError::Conflict { table, .. } = error {

@@ -15,6 +15,7 @@
 //! ```
 
 mod clock;
+mod continuous;
 mod error;
 mod files;
 mod history;

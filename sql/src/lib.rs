@@ -1,6 +1,7 @@
 //! terrane's SQL front end, on sqlparser: the statements that it adds, how names are folded, the limits
 //! on a statement, and the cutting of a script into statements.
 
+mod continuous;
 mod copy;
 mod from_first;
 mod insert_alias;
@@ -14,6 +15,7 @@ mod walk;
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::Token;
 
+pub use continuous::{Continuous, CreateContinuous};
 pub use copy::{Copy, CopyDirection};
 pub use limits::{MAX_DEPTH, MAX_STATEMENT_BYTES};
 pub use script::Script;

@@ -6,7 +6,8 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use crate::{
-    Copy, DIALECT, Error, MAX_STATEMENT_BYTES, Spellings, from_first, insert_alias, limits,
+    Continuous, Copy, DIALECT, Error, MAX_STATEMENT_BYTES, Spellings, from_first, insert_alias,
+    limits,
 };
 
 /// Stack for each level of a tree: enough for any walk over it, in a debug build too.
@@ -28,6 +29,8 @@ pub enum Statement {
     SetOptions(ObjectName, Vec<Setting>),
     /// `COPY`, in either direction.
     Copy(Box<Copy>),
+    /// A statement about a continuous query.
+    Continuous(Continuous),
     /// Anything that sqlparser knows.
     Standard(Box<ast::Statement>),
 }
@@ -109,6 +112,9 @@ fn at_end(parser: &Parser) -> bool {
 fn statement(parser: &mut Parser) -> Result<Statement, ParserError> {
     if at_end(parser) {
         return Ok(Statement::Empty);
+    }
+    if let Some(continuous) = Continuous::parse(parser)? {
+        return Ok(Statement::Continuous(continuous));
     }
     let explain = parser.parse_keywords(&[Keyword::EXPLAIN, Keyword::OPTIMIZE]);
     if explain || parser.parse_keyword(Keyword::OPTIMIZE) {

@@ -158,6 +158,7 @@ fn harmonize_operands(expression: &mut Expr, schema: &DFSchema) -> Result<()> {
             Ok(())
         }
         Expr::ScalarFunction(call) => {
+            super::list_tests::mend(&mut call.func);
             // Text given to a function may be a unit or a format, and not a timestamp.
             let pools_values = [
                 "coalesce",

@@ -7,6 +7,7 @@ mod exact_sum;
 mod guards;
 mod intervals;
 mod late_projections;
+mod list_tests;
 mod sliding_sum;
 
 use std::sync::Arc;

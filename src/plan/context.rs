@@ -31,6 +31,7 @@ pub(super) struct Context<'a> {
     pub supplied: Option<Arc<dyn TableProvider>>,
     pub names: Mutex<Names>,
     pub depends_on: Mutex<BTreeSet<String>>,
+    pub outside: Mutex<Option<String>>,
 }
 
 impl ContextProvider for Context<'_> {
@@ -51,6 +52,7 @@ impl ContextProvider for Context<'_> {
                 function.create_table_provider_with_args(TableFunctionArgs::new(&arguments, state))
             }
             None if name == "recent" => StoredTable::recent(&arguments, |table| self.stored(table)),
+            None if name == "changes" => Ok(self.changes(&arguments)?),
             None => refuse!(Invalid, "there is no table function {name}"),
         };
         Ok(provider_as_source(table?))

@@ -46,6 +46,8 @@ pub(crate) struct Planner<'a> {
     pub parameters: &'a [ScalarValue],
     /// The stack that the statement's own tree may take.
     pub stack_bytes: usize,
+    /// Whether it plans a continuous query, which reads another's stored answer even in a transaction.
+    pub is_standing: bool,
 }
 
 /// A query, not yet analyzed or optimized.
@@ -55,6 +57,8 @@ pub(crate) struct Planned {
     pub names: Vec<String>,
     /// The tables and views that it names.
     pub depends_on: BTreeSet<String>,
+    /// Something that it reads which can change without a commit, such as a file.
+    pub outside: Option<String>,
     /// The stack that the views under it may take.
     pub stack_bytes: usize,
 }
@@ -79,6 +83,7 @@ impl From<LogicalPlan> for Planned {
                 .collect(),
             plan,
             depends_on: BTreeSet::new(),
+            outside: None,
             stack_bytes: 0,
         }
     }
@@ -131,6 +136,7 @@ impl<'a> Planner<'a> {
             names: fields.map(|field| names.spelled(field.name())).collect(),
             plan,
             depends_on: context.depends_on.into_inner(),
+            outside: context.outside.into_inner(),
             stack_bytes,
         })
     }
@@ -218,6 +224,7 @@ impl<'a> Planner<'a> {
             supplied: None,
             names: Mutex::new(names),
             depends_on: Mutex::default(),
+            outside: Mutex::default(),
         }
     }
 }

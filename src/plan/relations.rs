@@ -19,6 +19,7 @@ use super::context::Context;
 use super::{Planned, Planner, Supplied};
 use crate::error::refuse;
 use crate::files::{FileOptions, Format, Input, unique_names};
+use crate::table::changes::Log;
 use crate::table::{StoredTable, find_table, find_view, folded, stored_name};
 use crate::{Error, Result, stack, system};
 
@@ -47,6 +48,9 @@ pub(crate) fn plain_name(name: &ObjectName) -> Result<&Ident> {
     let parts: Vec<_> = name.0.iter().filter_map(|part| part.as_ident()).collect();
     let is = |part: &Ident, expected| part.value.eq_ignore_ascii_case(expected);
     match parts[..] {
+        [.., table] if table.value.starts_with(terrane_store::HIDDEN) => {
+            refuse!(Invalid, "a name cannot start with a NUL character")
+        }
         [table] => Ok(table),
         [schema, table] if is(schema, system::SCHEMA) => Ok(table),
         [catalog, schema, table] if is(catalog, system::CATALOG) && is(schema, system::SCHEMA) => {
@@ -89,6 +93,17 @@ impl Relation {
             .map(|f| f.trim_end_matches("_auto"));
         let (path, settings) = match (&args, format.filter(|f| Format::named(f).is_some())) {
             (Some(call), Some(format)) => file_arguments(&written, format, &call.args)?,
+            (Some(_), None) if written == "changes" => {
+                // DataFusion takes a table function's arguments only by position.
+                for argument in args.iter_mut().flat_map(|call| &mut call.args).skip(1) {
+                    if let FunctionArg::Named { name, arg, .. } = argument
+                        && name.value.eq_ignore_ascii_case("since")
+                    {
+                        *argument = FunctionArg::Unnamed(arg.clone());
+                    }
+                }
+                return Ok(None);
+            }
             (Some(_), None) => return Ok(None),
             (None, _) if ident.quote_style == Some('\'') => (written, Vec::new()),
             (None, _) => return Ok(Some(Self::Named(written))),
@@ -168,9 +183,10 @@ impl Context<'_> {
                     let Some(view) = find_view(snapshot, &name) else {
                         continue;
                     };
-                    let planned = self.planner.view(view, depth).await;
+                    let planned = self.planner.rows_of_view(view, depth).await;
                     let planned = planned.map_err(|e| e.within(format_args!("view \"{name}\"")))?;
                     stack_bytes = stack_bytes.max(planned.stack_bytes);
+                    *self.outside.get_mut() = self.outside.get_mut().take().or(planned.outside);
                     (
                         name.to_lowercase(),
                         renamed(planned.plan, &folded(&view.schema))?,
@@ -182,6 +198,7 @@ impl Context<'_> {
                     path,
                     settings,
                 } => {
+                    *self.outside.get_mut() = Some(format!("the file '{path}'"));
                     let options = FileOptions::new(&path, &settings)?;
                     let file = Input::find(self.planner.state, &path, options).await?;
                     let (provider, schema) = with_folded_names(&name, file.table().await?)?;
@@ -213,12 +230,22 @@ impl Context<'_> {
             Some(schema) => {
                 let rows = system::table(schema, name, snapshot, &self.planner.trace.history);
                 let rows = rows.ok_or_else(missing)?;
+                *self.outside.lock() = Some(reference.to_string());
                 Ok(Arc::new(MemTable::try_new(
                     rows.schema(),
                     vec![vec![rows]],
                 )?))
             }
         }
+    }
+
+    /// `changes('name', since)`.
+    pub fn changes(&self, arguments: &[Expr]) -> Result<Arc<dyn TableProvider>> {
+        let (log, since) = Log::called_with(self.planner.transaction, arguments)?;
+        self.names.lock().note_columns(&log.schema);
+        self.depends_on.lock().insert(log.name.clone());
+        *self.outside.lock() = Some("changes()".to_owned());
+        log.since(since)
     }
 
     pub fn stored(&self, name: &str) -> Result<StoredTable> {
@@ -234,6 +261,26 @@ impl Context<'_> {
 }
 
 impl<'a> Planner<'a> {
+    /// A view's query, or a continuous query's stored answer. That does not yet have a transaction's own
+    /// changes, so after any the query is run.
+    pub(crate) async fn rows_of_view(self, view: &'a View, depth: usize) -> Result<Planned> {
+        let Some(tables) = view
+            .continuous
+            .filter(|_| self.is_standing || !self.transaction.has_changes())
+        else {
+            return self.view(view, depth).await;
+        };
+        let reader = self.transaction.reader(tables.answer);
+        let schema = folded(reader.table().definition().schema());
+        let answer = provider_as_source(Arc::new(StoredTable::new(
+            reader,
+            schema,
+            self.trace.clone(),
+        )));
+        let scan = LogicalPlanBuilder::scan("answer", answer, None)?;
+        Ok(scan.select(0..view.schema.fields().len())?.build()?.into())
+    }
+
     /// Plans a view's query. Boxed, because that may meet more views.
     pub(crate) fn view(self, view: &'a View, depth: usize) -> BoxFuture<'a, Result<Planned>> {
         let planning = async move {

@@ -108,7 +108,8 @@ impl DatabaseBuilder {
         if cache_bytes >= memory {
             refuse!(BadOption, "the memory limit must be larger than the cache");
         }
-        let state = self.session_state(memory - cache_bytes)?;
+        let state = Arc::new(self.session_state(memory - cache_bytes)?);
+        let keeper = Arc::new(crate::continuous::Keeper::new(state.clone()));
         let location = self.locate(location.as_ref())?;
         let options = Options {
             clock: self.clock.clone(),
@@ -117,9 +118,10 @@ impl DatabaseBuilder {
             background: self.background,
             sizes: self.sizes,
             locator: Some(Arc::new(crate::table::SpatialLocator)),
+            deriver: Some(keeper.clone()),
         };
         let store = Store::open(location, options).await?;
-        Database::start(store, state, self.clock, memory, self.background).await
+        Database::start(store, state, keeper, self.clock, memory, self.background).await
     }
 
     fn locate(&self, path: &Path) -> Result<Location> {

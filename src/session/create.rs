@@ -3,12 +3,13 @@
 use itertools::Itertools;
 use sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
 use sqlparser::ast::{
-    CheckConstraint, ColumnDef, ColumnOption, CreateTable, Expr, Ident, ObjectType, TableConstraint,
+    CheckConstraint, ColumnDef, ColumnOption, CreateTable, Expr, Ident, TableConstraint,
 };
 use terrane_sql::to_sql;
 use terrane_store::{Check, Column, ColumnId, Definition, OnConflict, is_storable};
 
 use super::dispatch::Execution;
+use super::objects::Kind;
 use super::{Rows, options};
 use crate::error::refuse;
 use crate::files::unique_names;
@@ -51,7 +52,7 @@ impl Execution<'_> {
         options::define(&mut definition, &settings)?;
 
         if exists {
-            self.remove(ObjectType::Table, &definition.name)?;
+            self.replace(Kind::Table, &definition.name)?;
         }
         let id = self.transaction.create_table(definition)?;
         self.apply_layout_option(id, &settings)?;

@@ -10,12 +10,14 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use super::{DatabaseBuilder, Session};
+use crate::continuous::Keeper;
 use crate::history::History;
 use crate::layout::{Workload, advisor};
 use crate::table::find_table;
 use crate::{Clock, Error, Result};
 
 const REVIEW_PAUSE: Duration = Duration::from_millis(100);
+const EXPIRY_PAUSE: Duration = Duration::from_millis(50);
 const SAVE_PAUSE: Duration = Duration::from_secs(2);
 /// How long closing goes on with housekeeping that is due. The rest waits for the next opening.
 const CLOSING_TIME: Duration = Duration::from_secs(3);
@@ -25,8 +27,10 @@ const CLOSING_TIME: Duration = Duration::from_secs(3);
 pub struct Database(pub(super) Arc<Engine>);
 
 pub(super) struct Engine {
-    /// First, so that it stops before the store closes.
+    /// First, so that they stop before the store closes.
     _advisor: Option<Background>,
+    _ticker: Option<Background>,
+    pub keeper: Arc<Keeper>,
     pub store: Store,
     pub history: Arc<History>,
     pub state: Arc<SessionState>,
@@ -54,7 +58,8 @@ impl Database {
 
     pub(super) async fn start(
         store: Store,
-        state: SessionState,
+        state: Arc<SessionState>,
+        keeper: Arc<Keeper>,
         clock: Arc<dyn Clock>,
         memory_limit: u64,
         background: bool,
@@ -64,11 +69,19 @@ impl Database {
             let (store, history) = (store.clone(), history.clone());
             Background::spawn("terrane-layout", |stop| advise(store, history, stop))
         });
+        let ticker = background.then(|| {
+            let (store, keeper) = (store.clone(), keeper.clone());
+            Background::spawn("terrane-expiry", |stop| {
+                report_expiries(store, keeper, stop)
+            })
+        });
         Ok(Self(Arc::new(Engine {
             _advisor: advisor.transpose()?,
+            _ticker: ticker.transpose()?,
+            keeper,
             store,
             history,
-            state: Arc::new(state),
+            state,
             clock,
             chunk_bytes: (memory_limit / 16).min(512 << 20) as usize,
         })))
@@ -86,8 +99,10 @@ impl Database {
         Ok(advisor::Advice::new(table, &self.0.history).workload)
     }
 
-    /// Does now whatever the background threads would do next: layouts that pay, flushes, compaction.
+    /// Does now whatever the background threads would do next: exits by expiry, layouts that pay, flushes
+    /// and compaction.
     pub async fn maintain(&self) -> Result<()> {
+        self.0.keeper.begin(&self.0.store).await;
         advisor::review(&self.0.store, &self.0.history, true).await?;
         Ok(self.0.store.maintain().await?)
     }
@@ -99,6 +114,13 @@ impl Database {
         self.0.history.save(&self.0.store).await?;
         self.0.store.tidy().await?;
         maintained.unwrap_or(Ok(()))
+    }
+}
+
+/// Tells subscribers of rows that expire by the wall clock while nothing is written.
+async fn report_expiries(store: Store, keeper: Arc<Keeper>, mut stop: oneshot::Receiver<()>) {
+    while timeout(EXPIRY_PAUSE, &mut stop).await.is_err() {
+        keeper.begin(&store).await;
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use datafusion::execution::SessionState;
 use sqlparser::ast::{self, DescribeAlias, Query, SetExpr, With};
-use terrane_sql::{CopyDirection, Statement};
+use terrane_sql::{Continuous, CopyDirection, Statement};
 use terrane_store::{OnConflict, Staged, Transaction};
 
 use super::database::Engine;
@@ -42,6 +42,9 @@ impl Work<'_> {
             ),
             Self::Statement(Statement::Copy(copy)) => {
                 matches!(copy.direction, CopyDirection::From(..))
+            }
+            Self::Statement(Statement::Continuous(statement)) => {
+                matches!(statement, Continuous::Create(_) | Continuous::Drop { .. })
             }
             Self::Statement(Statement::Optimize { explain, .. }) => !explain,
             _ => true,
@@ -104,6 +107,7 @@ impl<'a> Execution<'a> {
             spellings: self.request.spellings,
             parameters: self.request.parameters,
             stack_bytes: self.request.stack_bytes,
+            is_standing: false,
         }
     }
 
@@ -149,6 +153,7 @@ impl<'a> Execution<'a> {
                 explain: true,
             } => self.explain_optimize(table.as_ref()),
             Statement::Optimize { table, .. } => self.optimize(table.as_ref()).await,
+            Statement::Continuous(statement) => self.continuous(statement).await,
             Statement::Empty => Ok(Rows::none()),
         }
     }

@@ -2,6 +2,7 @@
 //! transaction, and commits.
 
 mod builder;
+mod continuous;
 mod create;
 mod database;
 mod dispatch;
@@ -138,6 +139,18 @@ impl Session {
             .await
     }
 
+    /// A continuous query's changes after commit `since`, and then each as it is committed: `_commit`,
+    /// `_diff`, and the query's columns. A batch holds whole commits.
+    ///
+    /// The stream ends only with an error, as when it is read so late that `retain` has dropped its next
+    /// change. Until it is read, it costs nothing.
+    pub async fn subscribe(&mut self, query: &str, since: u64) -> Result<Rows> {
+        let running = self.start(&format!("-- subscribe to {query}"));
+        let changes =
+            crate::table::changes::subscribe(self.database.0.store.clone(), query, Some(since));
+        finish(running, changes.map(Rows::endless))
+    }
+
     async fn write_batches(&mut self, work: Work<'_>, running: Running) -> Result<u64> {
         let request = Request {
             work,
@@ -169,7 +182,7 @@ impl Session {
         match &**statement {
             StartTransaction {
                 modes, statements, ..
-            } if statements.is_empty() => self.begin(modes)?,
+            } if statements.is_empty() => self.begin(modes).await?,
             Rollback {
                 chain: false,
                 savepoint: None,
@@ -188,7 +201,7 @@ impl Session {
         Ok(Some(Rows::none()))
     }
 
-    fn begin(&mut self, modes: &[TransactionMode]) -> Result<()> {
+    async fn begin(&mut self, modes: &[TransactionMode]) -> Result<()> {
         if modes.contains(&TransactionMode::IsolationLevel(
             TransactionIsolationLevel::Serializable,
         )) {
@@ -197,8 +210,9 @@ impl Session {
                 "SERIALIZABLE is not supported; transactions have snapshot isolation"
             );
         }
+        let transaction = self.database.0.keeper.begin(&self.database.0.store).await;
         self.open.get_or_insert_with(|| OpenTransaction {
-            transaction: Some(self.database.0.store.begin()),
+            transaction: Some(transaction),
             failed: Arc::default(),
             read_only: modes.contains(&TransactionMode::AccessMode(
                 TransactionAccessMode::ReadOnly,
@@ -233,7 +247,9 @@ impl Session {
         loop {
             let transaction = match contended {
                 Some(table) => engine.store.begin_exclusive(table).await,
-                None => engine.store.begin(),
+                // Arrow batches read nothing, so they need not wait for answers to fit the clock.
+                None if !matches!(request.work, Work::Statement(_)) => engine.store.begin(),
+                None => engine.keeper.begin(&engine.store).await,
             };
             match execution(transaction, true).run_and_commit().await {
                 Err(error) if error.kind() == ErrorKind::Conflict && tries < MOST_TRIES => {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
+use itertools::Itertools;
 use sqlparser::ast::{CreateTableOptions, CreateView, ObjectName, ObjectType, Query, Truncate};
 use terrane_store::{Snapshot, Table, View};
 
@@ -14,6 +15,30 @@ use crate::plan::plain_name;
 use crate::table::{find_table, find_view, stored_name};
 use crate::{Error, Result};
 
+/// What a name can stand for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Table,
+    View,
+    Continuous,
+}
+
+impl Kind {
+    fn of(snapshot: &Snapshot, name: &str) -> Self {
+        match find_view(snapshot, name) {
+            Some(view) if view.continuous.is_some() => Self::Continuous,
+            Some(_) => Self::View,
+            None => Self::Table,
+        }
+    }
+}
+
+impl std::fmt::Display for Kind {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(["table", "view", "continuous query"][*self as usize])
+    }
+}
+
 impl Execution<'_> {
     pub(super) fn table(&self, name: &ObjectName) -> Result<Arc<Table>> {
         self.table_called(&self.request.spellings.of(plain_name(name)?))
@@ -22,7 +47,11 @@ impl Execution<'_> {
     pub(super) fn table_called(&self, name: &str) -> Result<Arc<Table>> {
         let snapshot = self.transaction.snapshot();
         if find_view(snapshot, name).is_some() {
-            refuse!(Invalid, "\"{name}\" is a view, not a table");
+            refuse!(
+                Invalid,
+                "\"{name}\" is a {}, not a table",
+                Kind::of(snapshot, name)
+            );
         }
         find_table(snapshot, name)
             .cloned()
@@ -81,6 +110,7 @@ impl Execution<'_> {
             sql: terrane_sql::to_sql(&*create.query),
             schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
             depends_on,
+            continuous: None,
         };
         if let Some(existing) = existing {
             let mut above = dependents(&snapshot, existing)
@@ -89,7 +119,7 @@ impl Execution<'_> {
             if above.any(|name| view.depends_on.iter().any(|used| used == name)) {
                 refuse!(Invalid, "view \"{name}\" would be defined by itself");
             }
-            self.remove(ObjectType::View, existing)?;
+            self.replace(Kind::View, existing)?;
         }
         self.transaction.set_view(&name, Some(view))?;
         Ok(Rows::none())
@@ -102,9 +132,20 @@ impl Execution<'_> {
         if_exists: bool,
         cascade: bool,
     ) -> Result<Rows> {
-        if !matches!(kind, ObjectType::Table | ObjectType::View) {
-            refuse!(Unsupported, "DROP {kind} is not supported");
+        match kind {
+            ObjectType::Table => self.drop_relations(Kind::Table, names, if_exists, cascade),
+            ObjectType::View => self.drop_relations(Kind::View, names, if_exists, cascade),
+            _ => refuse!(Unsupported, "DROP {kind} is not supported"),
         }
+    }
+
+    pub(super) fn drop_relations(
+        &mut self,
+        kind: Kind,
+        names: &[ObjectName],
+        if_exists: bool,
+        cascade: bool,
+    ) -> Result<Rows> {
         let before = self.transaction.snapshot().clone();
         let mut dropped = Vec::new();
         for name in names {
@@ -113,17 +154,23 @@ impl Execution<'_> {
                 Some(name) if dropped.contains(&name) => continue,
                 Some(name) => dropped.push(name),
                 None if if_exists => continue,
+                None if kind == Kind::Continuous => return Err(Error::no_continuous_query(&name)),
                 None => return Err(Error::no_table(name)),
             }
             self.remove(kind, &name)?;
         }
         for name in dropped {
-            for view in dependents(&before, name) {
+            // Continuous queries first, since they are the ones to name.
+            for view in dependents(&before, name)
+                .into_iter()
+                .sorted_by_key(|view| Kind::of(&before, view) != Kind::Continuous)
+            {
                 match self.transaction.snapshot().view(view) {
-                    Some(_) if cascade => self.transaction.set_view(view, None)?,
+                    Some(_) if cascade => self.remove(Kind::of(&before, view), view)?,
                     Some(_) => refuse!(
                         HasDependents,
-                        "view \"{view}\" depends on \"{name}\"; drop it first, or add CASCADE"
+                        "{} \"{view}\" depends on \"{name}\"; drop it first, or add CASCADE",
+                        Kind::of(&before, view)
                     ),
                     None => {}
                 }
@@ -132,16 +179,42 @@ impl Execution<'_> {
         Ok(Rows::none())
     }
 
-    /// Removes a table or view that exists, whatever depends on it.
-    pub(super) fn remove(&mut self, kind: ObjectType, name: &str) -> Result<()> {
-        if kind == ObjectType::Table {
-            return Ok(self.transaction.drop_table(self.table_called(name)?.id())?);
+    /// Removes what OR REPLACE names, unless a continuous query needs it.
+    pub(super) fn replace(&mut self, kind: Kind, name: &str) -> Result<()> {
+        let snapshot = self.transaction.snapshot();
+        if let Some(query) = dependents(snapshot, name)
+            .into_iter()
+            .find(|view| Kind::of(snapshot, view) == Kind::Continuous)
+        {
+            refuse!(
+                HasDependents,
+                "continuous query \"{query}\" depends on \"{name}\"; drop it first"
+            );
         }
+        self.remove(kind, name)
+    }
+
+    /// Removes something that exists, whatever depends on it.
+    fn remove(&mut self, kind: Kind, name: &str) -> Result<()> {
         let snapshot = self.transaction.snapshot().clone();
-        match stored_name(&snapshot, name).filter(|name| snapshot.view(name).is_some()) {
-            Some(name) => Ok(self.transaction.set_view(name, None)?),
-            None => refuse!(Invalid, "\"{name}\" is a table, not a view"),
+        let (name, found) = (
+            stored_name(&snapshot, name).unwrap_or(name),
+            Kind::of(&snapshot, name),
+        );
+        if found != kind {
+            refuse!(Invalid, "\"{name}\" is a {found}, not a {kind}");
         }
+        let Some(view) = snapshot.view(name) else {
+            return Ok(self.transaction.drop_table(self.table_called(name)?.id())?);
+        };
+        for table in view
+            .continuous
+            .iter()
+            .flat_map(|tables| [tables.answer, tables.changes])
+        {
+            self.transaction.drop_table(table)?;
+        }
+        Ok(self.transaction.set_view(name, None)?)
     }
 
     pub(super) fn truncate(&mut self, truncate: &Truncate) -> Result<Rows> {

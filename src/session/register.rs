@@ -15,11 +15,12 @@ use crate::Error;
 use crate::error::refuse;
 use crate::history::Trace;
 use crate::plan::{Planner, renamed};
+use crate::table::changes::Log;
 use crate::table::{StoredTable, find_table, find_view, stored_name};
 
 impl Database {
     /// Makes the tables and views, present and future, readable in `context`'s default schema, and adds
-    /// `recent()` and the spatial types, functions and joins. The context's own tables stay, and win if a name is in both.
+    /// `recent()`, `changes()` and the spatial types, functions and joins. The context's own tables stay, and win if a name is in both.
     ///
     /// Each mention of a table reads the newest commit, and counts toward the table's layout. Queries
     /// follow that context's rules, for names and for arithmetic. The context keeps the database open.
@@ -45,6 +46,7 @@ impl Database {
         });
         catalog.register_schema(&names.default_schema, tables.clone())?;
         context.register_udtf("recent", tables);
+        context.register_udtf("changes", Arc::new(Changes(self.clone())));
         let builder = SessionStateBuilder::new_from_existing(context.state())
             .with_session_id(context.session_id());
         *context.state_ref().write() = terrane_spatial::extend(builder).build();
@@ -88,9 +90,10 @@ impl Registered {
             spellings: &Spellings::default(),
             parameters: &[],
             stack_bytes: 0,
+            is_standing: false,
         };
         // Analyzed here, so that the view keeps terrane's types and arithmetic.
-        let (state, plan) = (planner.state, planner.view(view, 0).await?.plan);
+        let (state, plan) = (planner.state, planner.rows_of_view(view, 0).await?.plan);
         let plan = (state.analyzer()).execute_and_check(plan, state.config_options(), |_, _| {})?;
         renamed(plan, &view.schema).map(Some)
     }
@@ -147,5 +150,15 @@ impl TableFunctionImpl for Registered {
     fn call_with_args(&self, call: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
         let open = |name: &str| self.stored(name).ok_or_else(|| Error::no_table(name));
         StoredTable::recent(call.exprs(), open)
+    }
+}
+
+#[derive(Debug)]
+struct Changes(Database);
+
+impl TableFunctionImpl for Changes {
+    fn call_with_args(&self, call: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
+        let (log, since) = Log::called_with(&self.0.0.store.begin(), call.exprs())?;
+        Ok(log.since(since)?)
     }
 }

@@ -24,6 +24,7 @@ pub struct Rows {
     schema: SchemaRef,
     batches: Option<SendableRecordBatchStream>,
     is_query: bool,
+    is_endless: bool,
     rows_affected: Option<u64>,
     /// After `batches`, so that the statement is logged once its plan is gone.
     pub(super) running: Option<Running>,
@@ -36,6 +37,7 @@ impl Rows {
             schema: Arc::new(Schema::empty()),
             batches: None,
             is_query: false,
+            is_endless: false,
             rows_affected: None,
             running: None,
         }
@@ -47,6 +49,13 @@ impl Rows {
             batches: Some(batches),
             is_query: true,
             ..Self::none()
+        }
+    }
+
+    pub(super) fn endless(batches: SendableRecordBatchStream) -> Self {
+        Self {
+            is_endless: true,
+            ..Self::streaming(batches)
         }
     }
 
@@ -68,6 +77,11 @@ impl Rows {
     /// Whether the statement is of a kind that gives rows, even if it gives none this time.
     pub fn is_query(&self) -> bool {
         self.is_query
+    }
+
+    /// Whether it is a subscription, which waits for more rows instead of ending.
+    pub fn is_endless(&self) -> bool {
+        self.is_endless
     }
 
     /// How many rows were inserted, updated, deleted or copied.

@@ -148,6 +148,17 @@ impl Execution<'_> {
     pub(super) fn show_create(&self, name: &ObjectName) -> Result<Rows> {
         let written = self.request.spellings.of(plain_name(name)?);
         let sql = match find_view(self.transaction.snapshot(), &written) {
+            Some(view) if view.continuous.is_some() => {
+                let retain = view.continuous.and_then(|tables| {
+                    super::continuous::retain_of(self.transaction.snapshot(), tables)
+                });
+                format!(
+                    "CREATE CONTINUOUS QUERY {} WITH (retain = '{}') AS {}",
+                    quote_identifier(&written),
+                    retain.unwrap_or_default(),
+                    view.sql
+                )
+            }
             Some(view) => {
                 let mut columns = view
                     .schema

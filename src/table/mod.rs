@@ -1,27 +1,26 @@
 //! The store's tables as DataFusion sees them.
 
+pub(crate) mod changes;
 mod places;
 mod prune;
+mod rows;
 mod scan;
 mod statistics;
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{Column, Constraint, Constraints, DFSchema};
-use datafusion::datasource::{ViewTable, provider_as_source};
+use datafusion::common::{Constraint, Constraints, DFSchema};
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{
-    Expr, LogicalPlanBuilder, TableProviderFilterPushDown, TableType, lit,
-};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::scalar::ScalarValue;
-use terrane_store::{Definition, Snapshot, Table, TableReader, View};
+use terrane_store::{Definition, HIDDEN, Snapshot, Table, TableReader, View};
 
 pub(crate) use self::places::SpatialLocator;
+pub(crate) use self::rows::{read_all, rows_of};
 use self::scan::{ScanExec, Selection};
 use crate::error::refuse;
 use crate::history::Trace;
@@ -32,7 +31,7 @@ pub(crate) const ADDRESS_COLUMN: &str = "terrane row address";
 
 /// The name under which a table or view is kept, given that name in any letter case.
 pub(crate) fn stored_name<'a>(snapshot: &'a Snapshot, name: &str) -> Option<&'a str> {
-    if let Some(table) = snapshot.table(name) {
+    if let Some(table) = snapshot.table(name).filter(|_| !name.starts_with(HIDDEN)) {
         return Some(&table.definition().name);
     }
     let name = name.to_lowercase();
@@ -87,6 +86,8 @@ pub(crate) struct StoredTable {
     schema: SchemaRef,
     constraints: Constraints,
     trace: Arc<Trace>,
+    /// The interval of `recent`.
+    pub window: Option<i64>,
 }
 
 impl StoredTable {
@@ -100,6 +101,7 @@ impl StoredTable {
             reader,
             schema,
             trace,
+            window: None,
         }
     }
 
@@ -127,29 +129,22 @@ impl StoredTable {
             refuse!(Invalid, "{usage}");
         };
         let stored = open(name)?;
-        let table = stored.reader.table();
-        let Some(event_time) = table.definition().event_time else {
+        if stored.table().definition().event_time.is_none() {
             refuse!(
                 Invalid,
                 "recent() needs a table with an event_time, and \"{name}\" has none"
             );
-        };
-        let time = stored
-            .schema
-            .field(table.definition().position(event_time.column));
-        let DataType::Timestamp(TimeUnit::Microsecond, zone) = time.data_type() else {
-            unreachable!("an event time is in microseconds");
-        };
-        let start = table
-            .clock()
-            .saturating_sub(types::positive_micros(interval)?);
-        let start = lit(ScalarValue::TimestampMicrosecond(Some(start), zone.clone()));
-        let filter = Expr::Column(Column::new_unqualified(time.name())).gt(start);
-        let scan = LogicalPlanBuilder::scan("recent", provider_as_source(Arc::new(stored)), None)?;
-        Ok(Arc::new(ViewTable::new(
-            scan.filter(filter)?.build()?,
-            None,
-        )))
+        }
+        let window = types::positive_micros(interval)?;
+        Ok(Arc::new(Self {
+            reader: stored.reader.within(window),
+            window: Some(window),
+            ..stored
+        }))
+    }
+
+    pub fn table(&self) -> &Arc<Table> {
+        self.reader.table()
     }
 }
 

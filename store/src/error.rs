@@ -50,6 +50,8 @@ pub enum Error {
     Closed,
     #[error("cannot store these rows: {0}")]
     Encoding(String),
+    #[error(transparent)]
+    Derived(std::sync::Arc<dyn std::error::Error + Send + Sync>),
 }
 
 impl Error {

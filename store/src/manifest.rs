@@ -153,7 +153,7 @@ fn record_of(snapshot: &Snapshot) -> Record {
     for (name, view) in snapshot.views() {
         changes.push(Change::View(name.to_owned(), Some(view.clone())));
     }
-    for table in snapshot.tables() {
+    for table in snapshot.tables.values() {
         changes.push(Change::Define(table.id, table.definition.clone()));
         let mut push = |change| changes.push(Change::Table(table.id, change));
         push(TableChange::Arrange(table.layout.clone()));

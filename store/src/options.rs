@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 
-use crate::{Column, Definition};
+use crate::{Column, Definition, Deriver, HIDDEN};
 
 /// Tells the time. The store never reads the system clock for a table, so tests can move time.
 pub trait Clock: Debug + Send + Sync {
@@ -41,12 +41,18 @@ pub struct Options {
     pub sizes: Sizes,
     /// Without one, no column has places.
     pub locator: Option<Arc<dyn Locator>>,
+    /// Without one, a commit is only what its transaction wrote.
+    pub deriver: Option<Arc<dyn Deriver>>,
 }
 
 impl Options {
     /// The place of the column that a table's rows are clustered by: its first that has places.
     pub(crate) fn cluster_column(&self, definition: &Definition) -> Option<usize> {
-        let locator = self.locator.as_ref()?;
+        // A hidden table may rely on the order of its rows.
+        let locator = self
+            .locator
+            .as_ref()
+            .filter(|_| !definition.name.starts_with(HIDDEN))?;
         definition
             .columns
             .iter()

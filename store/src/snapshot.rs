@@ -17,7 +17,22 @@ pub struct View {
     pub schema: SchemaRef,
     /// The tables and views that it names.
     pub depends_on: Vec<String>,
+    /// Where its rows are kept, if it is a continuous query.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub continuous: Option<Continuous>,
 }
+
+/// The hidden tables of a continuous query.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Continuous {
+    /// Its current rows.
+    pub answer: TableId,
+    /// The rows that have entered and left.
+    pub changes: TableId,
+}
+
+/// A table whose name starts with this is in no listing.
+pub const HIDDEN: char = '\0';
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Relation {
@@ -49,6 +64,16 @@ impl Snapshot {
         }
     }
 
+    /// The table with that id, hidden or not.
+    pub fn table_by_id(&self, id: TableId) -> Option<&Arc<Table>> {
+        self.tables.get(&id)
+    }
+
+    /// Whether nothing was created, dropped or redefined between the two.
+    pub fn has_catalog_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.names, &other.names)
+    }
+
     /// The view of that exact name.
     pub fn view(&self, name: &str) -> Option<&Arc<View>> {
         match self.names.get(name)? {
@@ -59,7 +84,10 @@ impl Snapshot {
 
     /// The names of all tables and views, in order.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.names.keys().map(String::as_str)
+        self.names
+            .keys()
+            .map(String::as_str)
+            .filter(|name| !name.starts_with(HIDDEN))
     }
 
     /// The tables, in order of name.

@@ -8,7 +8,7 @@ use arc_swap::ArcSwap;
 use bytes::Bytes;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, RwLock, mpsc, oneshot};
+use tokio::sync::{Notify, RwLock, mpsc, oneshot, watch};
 
 use crate::cache::Cache;
 use crate::claims::Claims;
@@ -55,6 +55,7 @@ pub(crate) struct Shared {
     pub failure: OnceLock<Error>,
     pub housekeeping: tokio::sync::Mutex<()>,
     pub committed: Notify,
+    published: watch::Sender<()>,
     current: ArcSwap<Snapshot>,
     next_table: AtomicU64,
     turns: Mutex<HashMap<TableId, Arc<RwLock<()>>>>,
@@ -102,6 +103,7 @@ impl Store {
             failure: OnceLock::new(),
             housekeeping: tokio::sync::Mutex::new(()),
             committed: Notify::new(),
+            published: watch::Sender::new(()),
             next_table: recovered.snapshot.next_table.into(),
             current: ArcSwap::from_pointee(recovered.snapshot),
             turns: Mutex::default(),
@@ -142,6 +144,19 @@ impl Store {
     /// other process, that is only once it has been asked to write.
     pub fn is_writer(&self) -> bool {
         self.shared.is_writer()
+    }
+
+    /// Changes whenever a new snapshot is published.
+    pub fn watch(&self) -> watch::Receiver<()> {
+        self.shared.published.subscribe()
+    }
+
+    /// Commits whatever the deriver has to add without any write, if that is anything.
+    pub async fn derive(&self) -> Result<()> {
+        self.shared
+            .commit(Work::Derive, Arc::default())
+            .await
+            .map(drop)
     }
 
     /// Flushes a table, merges its small segments, drops its dead rows and applies its layout.
@@ -191,6 +206,7 @@ impl Shared {
         self.log_bytes.fetch_add(log_bytes, Ordering::Relaxed);
         self.has_written.store(true, Ordering::Relaxed);
         self.committed.notify_one();
+        self.published.send_replace(());
     }
 
     pub fn is_writer(&self) -> bool {

@@ -14,6 +14,7 @@ use crate::change::{Change, TableChange};
 use crate::claims::Claim;
 use crate::commit::{InPlace, Insert, TableWrite, Write};
 use crate::keys::{Admission, KeyIndex, Undo};
+use crate::store::Shared;
 use crate::{
     ColumnId, Definition, IoCounters, Layout, OnConflict, Result, RowAddress, SegmentId, Snapshot,
     Staged, Store, Table, TableId, TableReader, View,
@@ -24,7 +25,9 @@ use crate::{
 /// A method that takes a [`TableId`] needs one of [`Self::snapshot`]'s tables. After a method has
 /// failed, the transaction can only be dropped.
 pub struct Transaction {
-    pub(crate) store: Store,
+    pub(crate) shared: Arc<Shared>,
+    /// Keeps the database open. The committer's own transactions have none.
+    _store: Option<Store>,
     pub(crate) base: Arc<Snapshot>,
     view: Arc<Snapshot>,
     /// The wall clock, read once.
@@ -72,17 +75,38 @@ impl Admitted {
 
 impl Transaction {
     pub(crate) fn new(store: Store, exclusive: Option<OwnedRwLockWriteGuard<()>>) -> Self {
-        let base = store.snapshot();
+        let reading = Self::reading(&store.shared, store.snapshot());
         Self {
             now: store.shared.options.clock.now_micros(),
-            store,
+            _store: Some(store),
+            exclusive,
+            ..reading
+        }
+    }
+
+    /// One that moves no table's clock.
+    pub(crate) fn reading(shared: &Arc<Shared>, base: Arc<Snapshot>) -> Self {
+        Self {
+            now: i64::MIN,
+            shared: shared.clone(),
+            _store: None,
             view: base.clone(),
             base,
             io: Arc::default(),
             catalog: Vec::new(),
             written: BTreeMap::new(),
-            exclusive,
+            exclusive: None,
         }
+    }
+
+    /// The same transaction, as if it had begun at that time on the wall clock.
+    pub fn begun_at(self, now: i64) -> Self {
+        Self { now, ..self }
+    }
+
+    /// Whether it has changed anything.
+    pub fn has_changes(&self) -> bool {
+        !self.catalog.is_empty() || !self.written.is_empty()
     }
 
     /// Counts the storage traffic from now on in `io`.
@@ -104,7 +128,7 @@ impl Transaction {
     pub fn reader(&self, table: TableId) -> TableReader {
         let base = self.base.tables.get(&table);
         TableReader {
-            shared: self.store.shared.clone(),
+            shared: self.shared.clone(),
             table: self.view.tables[&table].at(self.now),
             base: base.cloned(),
             own_keys: self.written.get(&table).map(|written| written.keys.clone()),
@@ -114,7 +138,7 @@ impl Transaction {
 
     /// Creates a table, whose name must be free.
     pub fn create_table(&mut self, definition: Definition) -> Result<TableId> {
-        let id = self.store.shared.new_table_id();
+        let id = self.shared.new_table_id();
         self.redefine_table(id, definition)?;
         Ok(id)
     }
@@ -174,7 +198,7 @@ impl Transaction {
         let mut pieces = Vec::new();
         for segment in &staged.segments {
             let table = &self.view.tables[&id];
-            let own_tail = (table.open_tail(&self.store.shared.options.sizes))
+            let own_tail = (table.open_tail(&self.shared.options.sizes))
                 .filter(|tail| !segment.is_stored() && self.is_own(id, tail.id));
             let (target, start) = own_tail.map_or((table.next_segment, 0), |t| (t.id, t.row_count));
             self.apply(id, TableChange::adding(target, &segment.rows))?;
@@ -225,7 +249,7 @@ impl Transaction {
         staged: Staged,
         on_conflict: OnConflict,
     ) -> Result<usize> {
-        if !self.catalog.is_empty() || !self.written.is_empty() {
+        if self.has_changes() {
             let count = self.insert(staged, on_conflict).await?.count();
             return self.commit().await.map(|()| count);
         }
@@ -245,7 +269,7 @@ impl Transaction {
     /// Makes the changes durable and visible. Dropping the future may leave them committed or not,
     /// but never in part.
     pub async fn commit(mut self) -> Result<()> {
-        if self.catalog.is_empty() && self.written.is_empty() {
+        if !self.has_changes() {
             return Ok(());
         }
         let mut tables = Vec::new();
@@ -290,7 +314,7 @@ impl Transaction {
     }
 
     async fn send(self, tables: Vec<TableWrite>) -> Result<usize> {
-        let shared = &self.store.shared;
+        let shared = &self.shared;
         let mut turns = Vec::new();
         // Waiting for one turn while holding another alone could deadlock. Turns only spare retries.
         for table in tables.iter().filter(|_| self.exclusive.is_none()) {

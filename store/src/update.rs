@@ -89,10 +89,10 @@ impl Transaction {
         if claimed || self.is_own(table, segment.id) {
             return true;
         }
-        let Some(claim) = self.store.shared.claims.try_claim(table, segment.id) else {
+        let Some(claim) = self.shared.claims.try_claim(table, segment.id) else {
             return false;
         };
-        let newest = self.store.snapshot();
+        let newest = self.shared.snapshot();
         let newest = (newest.tables.get(&table)).and_then(|t| t.segment(segment.id)?.files());
         let unchanged = newest.is_some_and(|newest| Arc::ptr_eq(newest, files));
         if unchanged {

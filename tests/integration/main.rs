@@ -3,6 +3,7 @@
 mod api;
 mod command_line;
 mod concurrency;
+mod continuous;
 mod differential;
 mod files;
 mod fixture;

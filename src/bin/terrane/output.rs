@@ -56,8 +56,16 @@ impl Output {
         let mut features = (self.format == Format::Geojson)
             .then(start_collection)
             .transpose()?;
+        if rows.is_endless() {
+            send(&mut bytes)?;
+        }
         while let Some(batch) = rows.try_next().await? {
             match self.format {
+                Format::Table if rows.is_endless() => {
+                    let mut part = Table::new(rows.schema().clone(), false);
+                    part.push(&batch)?;
+                    writeln!(bytes, "{}", part.render())?;
+                }
                 Format::Table => table.push(&batch)?,
                 Format::Csv => csv.rows(&batch, &mut bytes)?,
                 Format::Json => write_json(&batch, &mut bytes)?,

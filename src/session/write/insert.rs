@@ -16,13 +16,14 @@ use terrane_spatial::SpatialType;
 use terrane_store::{OnConflict, Staged};
 
 use super::returning::Returning;
-use super::target::{column_name, rows_of};
+use super::target::column_name;
 use super::{Target, literals};
 use crate::Result;
 use crate::error::refuse;
 use crate::plan::{Supplied, plain_name};
 use crate::session::Rows;
 use crate::session::dispatch::Execution;
+use crate::table::rows_of;
 
 enum Resolution<'a> {
     Simple(OnConflict),

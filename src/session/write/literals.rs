@@ -8,8 +8,8 @@ use arrow::datatypes::DataType;
 use datafusion::scalar::ScalarValue;
 use sqlparser::ast::{self, Expr, TimezoneInfo, UnaryOperator, Value, Values};
 
-use super::target::rows_of;
 use crate::plan::Planner;
+use crate::table::rows_of;
 use crate::types;
 
 /// The rows, with columns of these types. `None` for anything out of the ordinary, an error included:

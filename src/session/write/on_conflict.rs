@@ -18,11 +18,12 @@ use terrane_store::{OnConflict, RowAddress};
 
 use super::returning::Returning;
 use super::select::quoted;
-use super::target::{Feed, columns_in, evaluate, rows_of};
+use super::target::{Feed, columns_in, evaluate};
 use super::{Target, next_chunk};
 use crate::error::refuse;
 use crate::plan::Planner;
 use crate::session::dispatch::Execution;
+use crate::table::rows_of;
 use crate::{Result, types};
 
 impl Execution<'_> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{DFSchema, TableReference};
 use datafusion::execution::SendableRecordBatchStream;
@@ -18,7 +18,7 @@ use super::select::is_default;
 use crate::error::refuse;
 use crate::plan::Planner;
 use crate::session::dispatch::Execution;
-use crate::table::{find_column, folded};
+use crate::table::{find_column, folded, rows_of};
 use crate::{Result, types};
 
 /// Columns are given by their places in the table throughout.
@@ -325,16 +325,4 @@ pub(super) fn columns_in(expressions: &[Arc<dyn PhysicalExpr>]) -> Vec<usize> {
         .sorted()
         .dedup()
         .collect()
-}
-
-/// A batch whose columns are known by their places alone.
-pub(super) fn rows_of(columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    let fields = columns
-        .iter()
-        .map(|c| Field::new("", c.data_type().clone(), true));
-    let schema = Arc::new(Schema::new(fields.collect_vec()));
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    Ok(RecordBatch::try_new_with_options(
-        schema, columns, &options,
-    )?)
 }

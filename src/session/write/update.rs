@@ -16,7 +16,6 @@ use terrane_store::RowAddress;
 
 use super::returning::Returning;
 use super::select::{aliased, quoted, select};
-use super::target::rows_of;
 use super::{Target, next_chunk};
 use crate::Result;
 use crate::error::refuse;
@@ -25,6 +24,7 @@ use crate::plan::{addressed, plain_name};
 use crate::session::Rows;
 use crate::session::dispatch::Execution;
 use crate::table::ADDRESS_COLUMN;
+use crate::table::rows_of;
 
 /// The clauses that UPDATE and DELETE share.
 struct Clauses<'a> {

@@ -7,7 +7,7 @@ use roaring::RoaringBitmap;
 use super::{TableWrite, Write};
 use crate::change::{Change, TableChange};
 use crate::table::segment::{Destination, Fate, Lineage};
-use crate::{Error, Result, SegmentId, Snapshot, Table};
+use crate::{Error, HIDDEN, Result, SegmentId, Snapshot, Table};
 
 const CHANGED_A_ROW: &str = "changed a row that this one changes";
 
@@ -36,7 +36,12 @@ pub(super) fn check_catalog(newest: &Snapshot, write: &Write) -> Result<()> {
                 name_is_unchanged(&definition.name)?;
                 check_table(newest, base_of(id), false)?;
             }
-            Change::Drop(id) => check_table(newest, base_of(id), true)?,
+            // The rows of a hidden table are no transaction's own.
+            Change::Drop(id) => check_table(
+                newest,
+                base_of(id),
+                base_of(id).is_some_and(|base| !base.definition.name.starts_with(HIDDEN)),
+            )?,
             Change::View(name, _) => name_is_unchanged(name)?,
             Change::Table(id, _) => {
                 check_table(newest, base_of(id), false)?;

@@ -26,8 +26,8 @@ type SharedIndex = Arc<RwLock<TableIndex>>;
 pub(super) type Fates = Vec<(Arc<Lineage>, Fate)>;
 
 pub(super) struct Draft<'a> {
-    shared: &'a Arc<Shared>,
-    io: &'a Arc<IoCounters>,
+    pub shared: &'a Arc<Shared>,
+    pub io: &'a Arc<IoCounters>,
     pub snapshot: Snapshot,
     pub changes: Vec<Change>,
     pub fates: Fates,
@@ -51,7 +51,7 @@ impl<'a> Draft<'a> {
         &self.snapshot.tables[&id]
     }
 
-    fn table_mut(&mut self, id: TableId) -> &mut Table {
+    pub fn table_mut(&mut self, id: TableId) -> &mut Table {
         Arc::make_mut(self.snapshot.tables.get_mut(&id).expect("it was checked"))
     }
 
@@ -59,13 +59,13 @@ impl<'a> Draft<'a> {
         self.table(table).segment(id).expect("it was checked")
     }
 
-    fn apply(&mut self, table: TableId, change: TableChange) -> Result<()> {
+    pub fn apply(&mut self, table: TableId, change: TableChange) -> Result<()> {
         self.table_mut(table).apply(&change)?;
         self.changes.push(Change::Table(table, change));
         Ok(())
     }
 
-    fn advance_clock(&mut self, table: TableId, clock: i64) -> Result<()> {
+    pub fn advance_clock(&mut self, table: TableId, clock: i64) -> Result<()> {
         if clock > self.table(table).clock {
             self.apply(table, TableChange::Clock(clock))?;
         }
@@ -109,7 +109,7 @@ impl<'a> Draft<'a> {
         Ok(stored)
     }
 
-    async fn write_table(&mut self, write: &mut TableWrite) -> Result<usize> {
+    pub async fn write_table(&mut self, write: &mut TableWrite) -> Result<usize> {
         let id = write.id;
         let deletions = conflicts::check_rows(self.table(id), write)?;
         // Before anything changes, so that a refusal leaves the index true of the table.
@@ -141,9 +141,12 @@ impl<'a> Draft<'a> {
             let next = Arc::<Lineage>::default();
             let mut segments = self.table_mut(write.id).segments.iter_mut();
             let segment = segments.find(|segment| segment.id == id);
-            let lineage = &mut segment.expect("it was checked").lineage;
-            let old = std::mem::replace(lineage, next.clone());
-            let rows = take(&mut update.rows);
+            let (segment, rows) = (
+                segment.expect("it was checked"),
+                Arc::new(take(&mut update.rows)),
+            );
+            let old = std::mem::replace(&mut segment.lineage, next.clone());
+            segment.updated = Some(rows.clone());
             self.fates.push((old, Fate::Updated { rows, next }));
         }
         for columns in &write.split_off {
@@ -240,7 +243,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Drops the entries of deleted rows once they are the majority, which spreads the cost thinly.
-    fn sweep_index(&self, id: TableId) {
+    pub fn sweep_index(&self, id: TableId) {
         let table = self.table(id);
         if let Some(index) = self.shared.indexes.get(id)
             && index.read().keys.len() > table.undeleted_rows() * 2 + 1024
@@ -248,6 +251,18 @@ impl<'a> Draft<'a> {
             let mut index = index.write();
             index.keys.sweep(table);
             index.complete_since = table.version;
+        }
+    }
+
+    /// Moves the table's clock to where a rewrite had it.
+    pub fn advance_to(&mut self, swap: &Swap) -> Result<()> {
+        match swap.replacement {
+            Replacement::Segments { clock, .. }
+                if self.snapshot.tables.contains_key(&swap.table) =>
+            {
+                self.advance_clock(swap.table, clock)
+            }
+            _ => Ok(()),
         }
     }
 
@@ -266,11 +281,8 @@ impl<'a> Draft<'a> {
                 self.apply(id, change)
             }
             Replacement::Segments {
-                sources,
-                targets,
-                clock,
+                sources, targets, ..
             } if sources.iter().all(|(source, _)| exists(source.id)) => {
-                self.advance_clock(id, *clock)?;
                 if self.table(id).horizon().is_some() {
                     self.table_mut(id).version += 1;
                 }

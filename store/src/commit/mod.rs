@@ -5,6 +5,7 @@
 //! group gathers during the sync.
 
 mod conflicts;
+mod derive;
 mod draft;
 mod request;
 
@@ -13,9 +14,10 @@ use std::sync::atomic::Ordering;
 
 use tokio::sync::{mpsc, oneshot};
 
+pub use self::derive::{Derivation, Deriver};
 use self::draft::Draft;
 pub(crate) use self::request::*;
-use crate::change::Record;
+use crate::change::{Change, Record};
 use crate::format::frame::Frame;
 use crate::log::Log;
 use crate::store::Shared;
@@ -133,8 +135,23 @@ impl Committer {
         self.shared.check_writable()?;
         let mut draft = Draft::new(&self.shared, group.snapshot.clone(), &commit.io);
         let stored = match &mut commit.work {
-            Work::Write(write) => draft.write(write).await?,
-            Work::Swap(swap) => draft.swap(swap).map(|()| 0)?,
+            Work::Write(write) => {
+                let stored = draft.write(write).await?;
+                self.derive(&group.snapshot, &mut draft).await?;
+                stored
+            }
+            Work::Swap(swap) => {
+                // Rows that the rewrite dropped must be seen to expire while they can still be read.
+                draft.advance_to(swap)?;
+                if !draft.changes.is_empty() {
+                    self.derive(&group.snapshot, &mut draft).await?;
+                }
+                draft
+                    .swap(swap)
+                    .inspect_err(|_| self.forget_unlogged())
+                    .map(|()| 0)?
+            }
+            Work::Derive => self.derive(&group.snapshot, &mut draft).await.map(|()| 0)?,
         };
         if draft.changes.is_empty() {
             return Ok(stored);
@@ -148,7 +165,7 @@ impl Committer {
             let start = buffer.len();
             if let Err(error) = record.encode(buffer) {
                 buffer.truncate(start);
-                self.shared.indexes.built.lock().clear();
+                self.forget_unlogged();
                 return Err(error);
             }
             commit.io.count_write(buffer.len() - start);
@@ -158,9 +175,36 @@ impl Committer {
         Ok(stored)
     }
 
-    fn recover_from(&self, error: &Error) {
-        // The indexes have the failed group's rows. They are built again when next needed.
+    async fn derive(&self, before: &Snapshot, draft: &mut Draft<'_>) -> Result<()> {
+        let Some(deriver) = &self.shared.options.deriver else {
+            return Ok(());
+        };
+        let outcome = deriver.derive(&mut Derivation { before, draft }).await;
+        if outcome.is_err() {
+            let changed = draft.changes.iter().filter_map(|change| {
+                if let Change::Table(table, _) = change {
+                    Some(table)
+                } else {
+                    None
+                }
+            });
+            changed.for_each(|table| drop(self.shared.indexes.built.lock().remove(table)));
+        }
+        outcome
+    }
+
+    /// Drops what has learnt of commits that failed. It is built again when next needed.
+    fn forget_unlogged(&self) {
         self.shared.indexes.built.lock().clear();
+        self.shared
+            .options
+            .deriver
+            .iter()
+            .for_each(|deriver| deriver.forget());
+    }
+
+    fn recover_from(&self, error: &Error) {
+        self.forget_unlogged();
         let lasting = match error {
             Error::Superseded { .. } => error.clone(),
             Error::OutcomeUnknown { cause } => Error::ReadOnly {

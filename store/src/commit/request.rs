@@ -34,6 +34,8 @@ pub(crate) struct Commit {
 pub(crate) enum Work {
     Write(Write),
     Swap(Swap),
+    /// Nothing but what the deriver adds.
+    Derive,
 }
 
 impl From<Write> for Work {

@@ -83,6 +83,8 @@ pub struct Segment {
     pub(crate) row_count: usize,
     pub(crate) deletions: Deletions,
     pub(crate) lineage: Arc<Lineage>,
+    /// The rows that the last UPDATE in place changed, which also gave it its lineage.
+    pub(crate) updated: Option<Arc<RoaringBitmap>>,
 }
 
 /// What later became of a segment's rows. It points forward in time, so an open transaction keeps
@@ -94,7 +96,7 @@ pub(crate) struct Lineage(pub OnceLock<Fate>);
 pub(crate) enum Fate {
     /// An UPDATE gave these rows new values where they stand.
     Updated {
-        rows: RoaringBitmap,
+        rows: Arc<RoaringBitmap>,
         next: Arc<Lineage>,
     },
     /// A rewrite moved the rows. `destinations` has an entry for each old position.
@@ -136,6 +138,7 @@ impl Segment {
             row_count,
             deletions: Deletions::default(),
             lineage: Arc::default(),
+            updated: None,
         }
     }
 

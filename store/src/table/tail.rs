@@ -1,6 +1,6 @@
 //! The rows of a segment that is still in memory.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::concat_batches;
@@ -20,6 +20,8 @@ pub(crate) struct TailBatch {
     pub start: usize,
     pub rows: Arc<RecordBatch>,
     bytes: usize,
+    /// Its least and greatest event time, once they have been asked for.
+    pub times: Arc<OnceLock<(i128, i128)>>,
 }
 
 impl Tail {
@@ -59,6 +61,7 @@ impl Tail {
             start: self.rows(),
             bytes: batch_bytes(&rows),
             rows: Arc::new(rows),
+            times: Arc::default(),
         });
         Ok(())
     }

@@ -25,6 +25,7 @@ pub fn options() -> Options {
         index_bytes: u64::MAX,
         background: false,
         locator: None,
+        deriver: None,
         sizes: Sizes {
             row_group_rows: 8,
             segment_rows: 32,

@@ -27,6 +27,7 @@ mod properties;
 mod prune;
 mod relation;
 mod sphere;
+pub mod standing;
 mod types;
 
 use std::sync::Arc;
@@ -43,7 +44,8 @@ pub use self::geometry::{Dims, Kind};
 pub use self::index::Bounds;
 pub use self::join::SpatialJoinExec;
 pub use self::plan::{
-    SpatialAnalyzer, SpatialTypes, analyze_expression, normalize_expression, normalize_values,
+    SpatialAnalyzer, SpatialTypes, analyze_expression, nearest_join, normalize_expression,
+    normalize_values,
 };
 pub use self::prune::BoxFilter;
 pub use self::types::{SpatialType, holds_spatial};

@@ -16,7 +16,7 @@ use itertools::Itertools;
 
 use super::Search;
 use crate::error::refuse;
-use crate::functions::{Function, Role, integer_of};
+use crate::functions::{Binding, Function, Role, integer_of};
 use crate::relation::{Metric, Relation};
 use crate::sphere::Earth;
 
@@ -114,46 +114,58 @@ fn renumbered(expression: &Expression, place_of: impl Fn(usize) -> usize) -> Res
 
 /// The side that ST_KNN wants indexed, if the filter has it as a condition.
 pub(super) fn side_to_index(filter: &JoinFilter) -> Option<JoinSide> {
-    let (_, _, arguments) = split_conjunction(filter.expression())
-        .into_iter()
-        .find_map(nearest_call)?;
-    side_of(&arguments[1], filter)
+    let mut conditions = split_conjunction(filter.expression()).into_iter();
+    side_of(
+        conditions
+            .find_map(|condition| nearest_arguments(condition).ok()?)?
+            .2[1],
+        filter,
+    )
 }
 
-fn nearest_call(condition: &Expression) -> Option<(&Expression, Metric, &[Expression])> {
-    let (binding, arguments) = Function::called_by(condition)?;
-    let Role::Nearest(metric) = binding.role else {
-        return None;
+/// The metric, k and the two geometries, if the condition is a call of ST_KNN.
+pub(crate) fn nearest_arguments(
+    condition: &Expression,
+) -> Result<Option<(Metric, usize, [&Expression; 2])>> {
+    let Some((
+        Binding {
+            role: Role::Nearest(metric),
+            ..
+        },
+        arguments,
+    )) = Function::called_by(condition)
+    else {
+        return Ok(None);
     };
-    Some((condition, metric, arguments))
+    let on_sphere = arguments
+        .get(3)
+        .map_or(Some(&ScalarValue::Boolean(Some(false))), constant_of);
+    let (Some(k @ 1..), Some(&ScalarValue::Boolean(Some(on_sphere)))) =
+        (constant_of(&arguments[2]).and_then(integer_of), on_sphere)
+    else {
+        refuse!(
+            BadCall,
+            "ST_KNN: k must be a constant above 0, and on_sphere a constant"
+        );
+    };
+    let metric = if on_sphere {
+        Metric::Earth(Earth::Sphere)
+    } else {
+        metric
+    };
+    Ok(Some((metric, k as usize, [&arguments[0], &arguments[1]])))
 }
 
 impl Condition {
     pub fn of(filter: &JoinFilter) -> Result<Option<Self>> {
         let conditions = split_conjunction(filter.expression());
         let side = |expression| side_of(expression, filter);
-        let (written, search, keys, distance) = if let Some((written, metric, arguments)) =
-            conditions.iter().copied().find_map(nearest_call)
-        {
-            let on_sphere = arguments
-                .get(3)
-                .map_or(Some(&ScalarValue::Boolean(Some(false))), constant_of);
-            let (Some(k @ 1..), Some(&ScalarValue::Boolean(Some(on_sphere)))) =
-                (constant_of(&arguments[2]).and_then(integer_of), on_sphere)
-            else {
-                refuse!(
-                    BadCall,
-                    "ST_KNN: k must be a constant above 0, and on_sphere a constant"
-                );
-            };
-            let metric = if on_sphere {
-                Metric::Earth(Earth::Sphere)
-            } else {
-                metric
-            };
-            if (side(&arguments[1]), side(&arguments[0]))
-                != (Some(JoinSide::Left), Some(JoinSide::Right))
-            {
+        let nearest = conditions
+            .iter()
+            .find_map(|&written| Some((written, nearest_arguments(written).transpose()?)));
+        let (written, search, keys, distance) = if let Some((written, arguments)) = nearest {
+            let (metric, k, [probe, indexed]) = arguments?;
+            if (side(indexed), side(probe)) != (Some(JoinSide::Left), Some(JoinSide::Right)) {
                 refuse!(
                     BadCall,
                     "ST_KNN: each geometry must come from one side of the join"
@@ -161,11 +173,8 @@ impl Condition {
             }
             (
                 written,
-                Search::Nearest {
-                    metric,
-                    k: k as usize,
-                },
-                [&arguments[1], &arguments[0]],
+                Search::Nearest { metric, k },
+                [indexed, probe],
                 None,
             )
         } else {

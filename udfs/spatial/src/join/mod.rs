@@ -7,7 +7,7 @@ mod nearest;
 mod rule;
 mod stream;
 
-pub(crate) use self::condition::{Test, constant_of};
+pub(crate) use self::condition::{Test, constant_of, nearest_arguments};
 pub use self::exec::SpatialJoinExec;
 pub(crate) use self::index::{Distances, Index, Pairs, Search};
 pub(crate) use self::rule::IndexedJoins;

@@ -218,6 +218,18 @@ impl UserDefinedLogicalNodeCore for NearestJoin {
     }
 }
 
+/// The join that a node of a logical plan stands for, if its condition has ST_KNN.
+pub fn nearest_join(node: &LogicalPlan) -> Option<&Join> {
+    let LogicalPlan::Extension(found) = node else {
+        return None;
+    };
+    found
+        .node
+        .as_any()
+        .downcast_ref()
+        .map(|NearestJoin(join)| join)
+}
+
 /// Turns the nodes back into joins for the planner that it wraps.
 #[derive(Debug)]
 pub(crate) struct NearestPlanner(pub Arc<dyn QueryPlanner + Send + Sync>);
@@ -229,24 +241,18 @@ impl QueryPlanner for NearestPlanner {
         plan: &LogicalPlan,
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let join_of = |node: &LogicalPlan| match node {
-            LogicalPlan::Extension(found) => found
-                .node
-                .as_any()
-                .downcast_ref::<NearestJoin>()
-                .map(|found| found.0.clone()),
-            _ => None,
-        };
         let search = plan.apply_with_subqueries(|node| {
-            Ok(join_of(node).map_or(TreeNodeRecursion::Continue, |_| TreeNodeRecursion::Stop))
+            Ok(nearest_join(node).map_or(TreeNodeRecursion::Continue, |_| TreeNodeRecursion::Stop))
         });
         if search? != TreeNodeRecursion::Stop {
             return self.0.create_physical_plan(plan, session).await;
         }
         let restore = |node| {
-            Ok(join_of(&node).map_or(Transformed::no(node), |join| {
-                Transformed::yes(LogicalPlan::Join(join))
-            }))
+            Ok(nearest_join(&node)
+                .cloned()
+                .map_or(Transformed::no(node), |join| {
+                    Transformed::yes(LogicalPlan::Join(join))
+                }))
         };
         let plan = plan.clone().transform_up_with_subqueries(restore)?.data;
         self.0.create_physical_plan(&plan, session).await

@@ -1,0 +1,270 @@
+//! One continuous query, as the committer holds it.
+
+use std::sync::Arc;
+
+use datafusion::execution::SessionState;
+use futures::TryStreamExt;
+use terrane_spatial::SpatialType;
+use terrane_sql::Spellings;
+use terrane_store::{
+    ClockKind, Continuous, Definition, Derivation, Difference, Snapshot, TableId, TableReader,
+    Transaction, View,
+};
+
+use super::answer::Answer;
+use super::compile::{Program, Source};
+use super::delta::Delta;
+use crate::error::refuse;
+use crate::history::Trace;
+use crate::plan::Planner;
+use crate::table::read_all;
+use crate::{Result, types};
+
+pub(super) struct Standing {
+    view: Arc<View>,
+    tables: Continuous,
+    program: Program,
+    pub stack_bytes: usize,
+    /// `None` until the operators have been given all the tables' rows.
+    answer: Option<Answer>,
+    /// Whether the stored answer may be wrong even if no table's rows change.
+    is_stale: bool,
+    /// No row of a table on the wall clock expires before this.
+    pub next_expiry: i64,
+}
+
+/// What planning needs, for a statement that no session sent.
+struct Unattended {
+    transaction: Transaction,
+    trace: Arc<Trace>,
+    spellings: Spellings,
+}
+
+impl Unattended {
+    fn new(commit: &Derivation) -> Self {
+        Self {
+            transaction: commit.transaction(),
+            trace: Trace::new(Arc::default()),
+            spellings: Spellings::default(),
+        }
+    }
+
+    fn planner<'a>(&'a self, state: &'a SessionState) -> Planner<'a> {
+        Planner {
+            state,
+            transaction: &self.transaction,
+            trace: &self.trace,
+            spellings: &self.spellings,
+            parameters: &[],
+            stack_bytes: 0,
+            is_standing: true,
+        }
+    }
+}
+
+impl Source {
+    fn reader(&self, commit: &Derivation, snapshot: &Snapshot) -> Option<TableReader> {
+        let reader = commit.reader(snapshot.table_by_id(self.table)?);
+        Some(self.window.into_iter().fold(reader, TableReader::within))
+    }
+
+    /// Brings `next_expiry` forward if a new row expires sooner.
+    async fn delta(&self, commit: &Derivation<'_, '_>, next_expiry: &mut i64) -> Result<Delta> {
+        let is_same = commit
+            .before()
+            .table_by_id(self.table)
+            .zip(commit.after().table_by_id(self.table))
+            .is_some_and(|(a, b)| Arc::ptr_eq(a, b));
+        let (false, Some(before), Some(after)) = (
+            is_same,
+            self.reader(commit, commit.before()),
+            self.reader(commit, commit.after()),
+        ) else {
+            return Ok(Delta::default());
+        };
+        let (
+            Difference {
+                removed,
+                added,
+                first_expiry,
+            },
+            mut parts,
+        ) = (after.difference_from(&before).await?, Vec::new());
+        if let Some(first) = first_expiry.filter(|_| is_on_wall_clock(self, commit.after())) {
+            *next_expiry = first.min(*next_expiry);
+        }
+        for (reader, addresses, weight) in [(before, removed, -1), (after, added, 1)] {
+            parts.push(Delta {
+                columns: reader.take(&addresses, &self.columns).await?,
+                weights: vec![weight; addresses.len()],
+            });
+        }
+        Delta::concat(parts)
+    }
+}
+
+impl Standing {
+    /// Plans the query, and reads no rows yet.
+    pub async fn plan(
+        commit: &mut Derivation<'_, '_>,
+        state: &SessionState,
+        view: Arc<View>,
+        is_stale: bool,
+    ) -> Result<Self> {
+        let (tables, unattended) = (
+            view.continuous.expect("it is continuous"),
+            Unattended::new(commit),
+        );
+        let planned = unattended.planner(state).view(&view, 0).await?;
+        let compile = || {
+            let plan = state.analyzer().execute_and_check(
+                planned.plan.clone(),
+                state.config_options(),
+                |_, _| {},
+            )?;
+            Result::<_>::Ok((Program::new(&planned, state)?, plan.schema().clone()))
+        };
+        let (program, schema) = crate::stack::guarded(planned.stack_bytes, compile)??;
+        for (place, (field, before)) in schema.fields().iter().zip(view.schema.fields()).enumerate()
+        {
+            let field = types::stored_field(field);
+            if field.data_type() != before.data_type() {
+                refuse!(
+                    HasDependents,
+                    "its column \"{}\" would change its type; drop it first",
+                    before.name()
+                );
+            }
+            // A column that it reads has taken an SRID.
+            for (table, place) in [(tables.answer, place), (tables.changes, place + 2)] {
+                let definition = commit
+                    .after()
+                    .table_by_id(table)
+                    .expect("it is dropped with its query")
+                    .definition();
+                if SpatialType::of(&field) != SpatialType::of(definition.schema().field(place)) {
+                    commit.redefine_table(
+                        table,
+                        Definition::clone(definition)
+                            .with_metadata(place, field.metadata().clone()),
+                    )?;
+                }
+            }
+        }
+        let mut standing = Self {
+            view,
+            tables,
+            program,
+            stack_bytes: planned.stack_bytes,
+            answer: None,
+            is_stale,
+            next_expiry: i64::MAX,
+        };
+        standing.next_expiry = standing.find_next_expiry(commit, commit.before()).await?;
+        Ok(standing)
+    }
+
+    /// The tables that it reads whose rows expire by the wall clock.
+    pub fn on_wall_clock<'a>(
+        &'a self,
+        snapshot: &'a Snapshot,
+    ) -> impl Iterator<Item = TableId> + 'a {
+        self.program
+            .sources
+            .iter()
+            .filter(|source| is_on_wall_clock(source, snapshot))
+            .map(|source| source.table)
+    }
+
+    async fn find_next_expiry(
+        &self,
+        commit: &Derivation<'_, '_>,
+        snapshot: &Snapshot,
+    ) -> Result<i64> {
+        let mut next = i64::MAX;
+        for source in self
+            .program
+            .sources
+            .iter()
+            .filter(|source| is_on_wall_clock(source, snapshot))
+        {
+            let reader = source.reader(commit, snapshot).expect("it has a clock");
+            next = next.min(reader.next_expiry().await?.unwrap_or(i64::MAX));
+        }
+        Ok(next)
+    }
+
+    /// Adds the query's changes to the commit. Returns whether the commit concerned it.
+    pub async fn step(
+        &mut self,
+        commit: &mut Derivation<'_, '_>,
+        state: &SessionState,
+    ) -> Result<bool> {
+        let mut deltas = Vec::new();
+        for source in &self.program.sources {
+            deltas.push(source.delta(commit, &mut self.next_expiry).await?);
+        }
+        let is_stale = std::mem::take(&mut self.is_stale);
+        let is_touched = is_stale || deltas.iter().any(|delta| !delta.is_empty());
+        if is_stale || self.next_expiry <= commit.now() {
+            self.next_expiry = self.find_next_expiry(commit, commit.after()).await?;
+        }
+        if !is_touched {
+            return Ok(false);
+        }
+        if let (Some(root), Some(answer)) = (&mut self.program.root, &mut self.answer) {
+            return answer
+                .apply(commit, root.step(&mut deltas)?)
+                .await
+                .map(|()| true);
+        }
+        drop(deltas);
+        let rows = self.whole_answer(commit, state).await?;
+        let answer = match &mut self.answer {
+            Some(answer) => answer,
+            none => none.insert(Answer::load(commit, self.tables).await?),
+        };
+        answer.replace(commit, rows).await.map(|()| true)
+    }
+
+    async fn whole_answer(
+        &mut self,
+        commit: &Derivation<'_, '_>,
+        state: &SessionState,
+    ) -> Result<Delta> {
+        let ones = |(rows, columns)| Delta {
+            columns,
+            weights: vec![1; rows],
+        };
+        let Some(root) = &mut self.program.root else {
+            // On one thread, so that sums of floats come out the same each time.
+            let (unattended, mut state) = (Unattended::new(commit), state.clone());
+            state.config_mut().options_mut().execution.target_partitions = 1;
+            let planner = unattended.planner(&state);
+            let batches = planner.execute(planner.view(&self.view, 0).await?).await?;
+            return Delta::concat(
+                batches
+                    .map_ok(|batch| ones((batch.num_rows(), batch.columns().to_vec())))
+                    .try_collect()
+                    .await?,
+            );
+        };
+        let mut tables = Vec::new();
+        for source in &self.program.sources {
+            let reader = source
+                .reader(commit, commit.after())
+                .expect("it was just planned on");
+            tables.push(ones(read_all(&reader, &source.columns).await?));
+        }
+        root.step(&mut tables)
+    }
+}
+
+fn is_on_wall_clock(source: &Source, snapshot: &Snapshot) -> bool {
+    let event_time = snapshot
+        .table_by_id(source.table)
+        .and_then(|table| table.definition().event_time);
+    event_time.is_some_and(|time| {
+        time.clock == ClockKind::Wall && time.valid_for.or(source.window).is_some()
+    })
+}
