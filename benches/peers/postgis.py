@@ -19,7 +19,9 @@ def postgis() -> Iterator[psycopg.Connection]:
     """A connection to a fresh database, through a socket in a folder of its own."""
     if not (PREFIX / "bin/postgres").exists():
         channel = ["--override-channels", "--channel", "conda-forge"]
-        subprocess.run(["micromamba", "create", "-qy", "-p", PREFIX, *channel, "postgis"], check=True)
+        subprocess.run(
+            ["micromamba", "create", "-qy", "-p", PREFIX, *channel, "postgis"], check=True
+        )
     # PostgreSQL refuses to run as root.
     user = "nobody" if os.geteuid() == 0 else None
     with tempfile.TemporaryDirectory() as folder:
@@ -29,7 +31,14 @@ def postgis() -> Iterator[psycopg.Connection]:
         def run(program: str, *arguments: str) -> None:
             command = [str(PREFIX / "bin" / program), "-D", f"{folder}/data", *arguments]
             environment = {"PROJ_DATA": str(PREFIX / "share/proj")}
-            subprocess.run(command, check=True, user=user, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
+            subprocess.run(
+                command,
+                check=True,
+                user=user,
+                cwd=folder,
+                env=environment,
+                stdout=subprocess.DEVNULL,
+            )
 
         run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-sync")
         run("pg_ctl", "start", "-l", f"{folder}/log", "-o", f"-k {folder} -h ''")

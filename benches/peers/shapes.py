@@ -33,10 +33,18 @@ class Shapes:
     def body(self, kind: str) -> str:
         """What follows the name of a kind."""
         if kind.startswith("MULTI"):
-            return "(" + ",".join(self.body(kind[5:]) for _ in range(self.chance.randint(1, 3))) + ")"
+            return (
+                "(" + ",".join(self.body(kind[5:]) for _ in range(self.chance.randint(1, 3))) + ")"
+            )
         if kind == "POLYGON":
-            return "(" + ",".join(self.ring() for _ in range(self.chance.choice([1, 1, 2, 2, 3]))) + ")"
-        return self.path([self.place() for _ in range(1 if kind == "POINT" else self.chance.randint(2, 6))])
+            return (
+                "("
+                + ",".join(self.ring() for _ in range(self.chance.choice([1, 1, 2, 2, 3])))
+                + ")"
+            )
+        return self.path(
+            [self.place() for _ in range(1 if kind == "POINT" else self.chance.randint(2, 6))]
+        )
 
     def any(self, valid: bool = True, collections: bool = True) -> str:
         """A geometry of any kind. One in thirty is empty, though no member of a collection."""
@@ -59,4 +67,6 @@ def on_grid(chance: random.Random, tag: str = "") -> Shapes:
 
 def around(chance: random.Random, x: float, y: float, size: float) -> Shapes:
     """With any coordinates within `size` of a position."""
-    return Shapes(chance, lambda: (x + chance.uniform(-size, size), y + chance.uniform(-size, size)))
+    return Shapes(
+        chance, lambda: (x + chance.uniform(-size, size), y + chance.uniform(-size, size))
+    )

@@ -32,13 +32,23 @@ def tables(counties: Path, zones: Path, seed: int) -> Iterator[tuple[str, numpy.
         return chance.uniform(box[:2], box[2:], (count, 2))
 
     real = {"counties": counties, "zones": zones}
-    polygons = {name: geopandas.read_parquet(path).geometry.to_numpy() for name, path in real.items()}
+    polygons = {
+        name: geopandas.read_parquet(path).geometry.to_numpy() for name, path in real.items()
+    }
     yield from polygons.items()
     yield "points", shapely.points(positions(2_000_000))
-    yield "city_points", shapely.points(positions(2_000_000, shapely.total_bounds(polygons["zones"])))
+    yield (
+        "city_points",
+        shapely.points(positions(2_000_000, shapely.total_bounds(polygons["zones"]))),
+    )
     yield "probes", shapely.points(positions(200_000))
     yield "sites", shapely.points(positions(100_000))
-    yield "parcels", shapely.buffer(shapely.points(positions(200_000)), chance.uniform(0.01, 0.08, 200_000), quad_segs=3)
+    yield (
+        "parcels",
+        shapely.buffer(
+            shapely.points(positions(200_000)), chance.uniform(0.01, 0.08, 200_000), quad_segs=3
+        ),
+    )
     steps = chance.normal(0, 0.03, (200_000, 10, 2)).cumsum(axis=1)
     yield "tracks", shapely.linestrings(positions(200_000)[:, None, :] + steps)
 
@@ -58,9 +68,16 @@ class Race:
 
     def section(self, title: str, queries: dict[str, str]) -> None:
         """Prints each query's medians, and the geometric mean of their ratios."""
-        ratios = [self.one(name, sql) for name, sql in queries.items() if re.search(self.only, f"{title} {name}")]
+        ratios = [
+            self.one(name, sql)
+            for name, sql in queries.items()
+            if re.search(self.only, f"{title} {name}")
+        ]
         if known := [ratio for ratio in ratios if ratio]:
-            print(f"{title}: {statistics.geometric_mean(known):.2f} of SedonaDB's time, at worst {max(known):.2f}, over {len(known)}\n")
+            print(
+                f"{title}: {statistics.geometric_mean(known):.2f} of SedonaDB's time, at "
+                f"worst {max(known):.2f}, over {len(known)}\n"
+            )
 
     def one(self, name: str, sql: str) -> float | None:
         """terrane's time as a share of SedonaDB's, if that runs the query."""
@@ -91,7 +108,11 @@ class Race:
 def same_numbers(found: list[str], expected: list[object]) -> bool:
     """Whether a row's numbers agree. Other values are spelled differently, and are not compared."""
     pairs = zip(found, expected, strict=True)
-    return all(math.isclose(float(a or "nan"), b, rel_tol=1e-6) for a, b in pairs if isinstance(b, int | float))
+    return all(
+        math.isclose(float(a or "nan"), b, rel_tol=1e-6)
+        for a, b in pairs
+        if isinstance(b, int | float)
+    )
 
 
 def main() -> None:
@@ -108,10 +129,18 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary, Terrane(":memory:") as ours:
         folder = arguments.data or Path(temporary)
         if not (folder / "trip.parquet").exists():
-            generator = [str(Path(sys.executable).with_name("spatialbench-cli")), "--tables=trip,customer,building"]
-            subprocess.run([*generator, f"--scale-factor={arguments.scale}", f"--output-dir={folder}"], check=True)
+            generator = [
+                str(Path(sys.executable).with_name("spatialbench-cli")),
+                "--tables=trip,customer,building",
+            ]
+            subprocess.run(
+                [*generator, f"--scale-factor={arguments.scale}", f"--output-dir={folder}"],
+                check=True,
+            )
             for name, shapes in tables(arguments.counties, arguments.zones, arguments.seed):
-                frame = geopandas.GeoDataFrame({"id": numpy.arange(len(shapes)), "g": shapes}, geometry="g", crs=4326)
+                frame = geopandas.GeoDataFrame(
+                    {"id": numpy.arange(len(shapes)), "g": shapes}, geometry="g", crs=4326
+                )
                 frame.to_parquet(folder / f"{name}.geoparquet")
         race = Race(ours, arguments.runs, arguments.only)
         for path in folder.glob("*.geoparquet"):

@@ -1,7 +1,7 @@
-"""Spatial files beside GeoPandas: terrane reads each as GeoPandas does, and GeoPandas opens its copies.
+"""Spatial files beside GeoPandas: both read each alike, and GeoPandas opens terrane's copies.
 
-A file named `x-encoding_….parquet` is checked against `x-wkt.csv` instead, as in the test data of the
-GeoParquet specification.
+A file named `x-encoding_….parquet` is checked against `x-wkt.csv` instead, as in the test data of
+the GeoParquet specification.
 """
 
 import argparse
@@ -29,7 +29,9 @@ def expected(path: Path) -> tuple[list[shapely.Geometry | None], int]:
 
 def same(found: list[shapely.Geometry | None], wanted: list[shapely.Geometry | None]) -> bool:
     """Every vertex is equal. GDAL reads an empty geometry in GeoJSON as none."""
-    present = [[None if x is None or x.is_empty else x.wkb for x in side] for side in (found, wanted)]
+    present = [
+        [None if x is None or x.is_empty else x.wkb for x in side] for side in (found, wanted)
+    ]
     return present[0] == present[1]
 
 
@@ -43,15 +45,26 @@ def main() -> None:
             wanted, srid = expected(path)
             rows = ours.run(f"SELECT encode(ST_AsBinary(geometry), 'hex') FROM '{path}'").rows()
             read = [shapely.from_wkb(row[0] or None) for row in rows]
-            problems = [] if list(map(str, read)) == list(map(str, wanted)) and same(read, wanted) else ["read"]
-            copies = [Path(folder, name) for name in ["copy.parquet", "copy.geojson", "printed.geojson"]]
+            problems = (
+                []
+                if list(map(str, read)) == list(map(str, wanted)) and same(read, wanted)
+                else ["read"]
+            )
+            copies = [
+                Path(folder, name) for name in ["copy.parquet", "copy.geojson", "printed.geojson"]
+            ]
             for copy in copies[:2]:
                 ours.run(f"COPY (FROM '{path}') TO '{copy}'")
-            copies[2].write_bytes(subprocess.check_output([BINARY, "--format=geojson", "-c", f"FROM '{path}'"]))
+            copies[2].write_bytes(
+                subprocess.check_output([BINARY, "--format=geojson", "-c", f"FROM '{path}'"])
+            )
             for copy in copies:
                 found, system = expected(copy)
                 problems += [] if same(found, wanted) and system == srid else [copy.name]
-            print(f"{path.name}: {len(wanted)} rows, SRID {srid},", " and ".join(problems) + " DIFFER" if problems else "equal")
+            print(
+                f"{path.name}: {len(wanted)} rows, SRID {srid},",
+                " and ".join(problems) + " DIFFER" if problems else "equal",
+            )
             failures += len(problems)
     sys.exit(bool(failures))
 

@@ -61,26 +61,41 @@ SPATIALBENCH = {
 BOX = "ST_GeomFromText('POLYGON((-110 30,-80 32,-85 45,-100 41,-112 44,-110 30))', 4326)"
 SPOT = "ST_GeomFromText('POINT(-100 40)', 4326)"
 SHIFTED = "ST_Translate(g, 0.01, 0.005)"
-# For each table, calls on its geometry `g`. One that reads is timed with the one that writes its input.
+# For each table, calls on its geometry `g`. A reader is timed with the writer of its input.
 CALLS = {
-    "points": f"""ST_Point(id, id); ST_MakePoint(id, id); ST_MakeEnvelope(id, id, id + 1, id + 1); ST_X(g); ST_Y(g); ST_Z(g); ST_M(g);
-        ST_SRID(g); ST_SetSRID(g, 3857); ST_Transform(g, 3857); ST_GeoHash(g, 9); ST_MakeLine(g, {SPOT}); ST_Azimuth(g, {SPOT});
-        ST_Distance(g, {SPOT}); ST_DWithin(g, {SPOT}, 5); ST_DistanceSphere(g, {SPOT}); ST_Project(g, 1, 1); ST_Collect(g, g)""",
-    "tracks": f"""ST_Length(g); ST_StartPoint(g); ST_EndPoint(g); ST_PointN(g, 2); ST_IsClosed(g); ST_LineInterpolatePoint(g, 0.3);
-        ST_LineLocatePoint(g, {SPOT}); ST_LineSubstring(g, 0.2, 0.7); ST_Segmentize(g, 0.02); ST_Crosses(g, {BOX})""",
-    "parcels": f"""ST_AsText(g); ST_AsEWKT(g); ST_AsBinary(g); ST_AsEWKB(g); ST_AsGeoJSON(g); ST_GeomFromText(ST_AsText(g));
-        ST_GeomFromWKB(ST_AsBinary(g)); ST_GeomFromGeoJSON(ST_AsGeoJSON(g)); ST_GeogFromText(ST_AsText(g)); ST_XMin(g); ST_XMax(g); ST_YMin(g); ST_YMax(g);
-        ST_GeometryType(g); ST_Dimension(g); ST_IsEmpty(g); ST_IsValid(g); ST_IsValidReason(g); ST_NPoints(g); ST_NumGeometries(g);
-        ST_GeometryN(g, 1); ST_NumInteriorRings(g); ST_ExteriorRing(g); ST_InteriorRingN(g, 1); ST_MakePolygon(ST_ExteriorRing(g)); ST_Area(g); ST_Perimeter(g);
-        ST_Envelope(g); ST_Expand(g, 1); ST_Centroid(g); ST_PointOnSurface(g); ST_Boundary(g); ST_ConvexHull(g); ST_MakeValid(g); ST_UnaryUnion(g);
-        ST_Simplify(g, 0.01); ST_SimplifyPreserveTopology(g, 0.01); ST_SnapToGrid(g, 0.001); ST_Translate(g, 1, 1);
-        ST_FlipCoordinates(g); ST_Reverse(g); ST_Force2D(g); ST_Multi(g); ST_Intersects(g, {BOX}); ST_Disjoint(g, {BOX});
-        ST_Contains({BOX}, g); ST_Within(g, {BOX}); ST_Covers({BOX}, g); ST_CoveredBy(g, {BOX}); ST_Touches(g, {BOX});
-        ST_Overlaps(g, {BOX}); ST_Equals(g, {BOX}); ST_Relate(g, {BOX}); ST_Distance(g, {BOX}); ST_ClosestPoint(g, {SPOT});
-        ST_ShortestLine(g, {SPOT}); ST_Buffer(g, 0.01); ST_Intersection(g, {SHIFTED}); ST_Union(g, {SHIFTED});
-        ST_Difference(g, {SHIFTED}); ST_SymDifference(g, {SHIFTED})""",
+    "points": f"""
+        ST_Point(id, id); ST_MakePoint(id, id); ST_MakeEnvelope(id, id, id + 1, id + 1);
+        ST_X(g); ST_Y(g); ST_Z(g); ST_M(g); ST_SRID(g); ST_SetSRID(g, 3857);
+        ST_Transform(g, 3857); ST_GeoHash(g, 9); ST_MakeLine(g, {SPOT}); ST_Azimuth(g, {SPOT});
+        ST_Distance(g, {SPOT}); ST_DWithin(g, {SPOT}, 5); ST_DistanceSphere(g, {SPOT});
+        ST_Project(g, 1, 1); ST_Collect(g, g)""",
+    "tracks": f"""
+        ST_Length(g); ST_StartPoint(g); ST_EndPoint(g); ST_PointN(g, 2); ST_IsClosed(g);
+        ST_LineInterpolatePoint(g, 0.3); ST_LineLocatePoint(g, {SPOT});
+        ST_LineSubstring(g, 0.2, 0.7); ST_Segmentize(g, 0.02); ST_Crosses(g, {BOX})""",
+    "parcels": f"""
+        ST_AsText(g); ST_AsEWKT(g); ST_AsBinary(g); ST_AsEWKB(g); ST_AsGeoJSON(g);
+        ST_GeomFromText(ST_AsText(g)); ST_GeomFromWKB(ST_AsBinary(g));
+        ST_GeomFromGeoJSON(ST_AsGeoJSON(g)); ST_GeogFromText(ST_AsText(g)); ST_XMin(g);
+        ST_XMax(g); ST_YMin(g); ST_YMax(g); ST_GeometryType(g); ST_Dimension(g); ST_IsEmpty(g);
+        ST_IsValid(g); ST_IsValidReason(g); ST_NPoints(g); ST_NumGeometries(g);
+        ST_GeometryN(g, 1); ST_NumInteriorRings(g); ST_ExteriorRing(g); ST_InteriorRingN(g, 1);
+        ST_MakePolygon(ST_ExteriorRing(g)); ST_Area(g); ST_Perimeter(g); ST_Envelope(g);
+        ST_Expand(g, 1); ST_Centroid(g); ST_PointOnSurface(g); ST_Boundary(g);
+        ST_ConvexHull(g); ST_MakeValid(g); ST_UnaryUnion(g); ST_Simplify(g, 0.01);
+        ST_SimplifyPreserveTopology(g, 0.01); ST_SnapToGrid(g, 0.001); ST_Translate(g, 1, 1);
+        ST_FlipCoordinates(g); ST_Reverse(g); ST_Force2D(g); ST_Multi(g);
+        ST_Intersects(g, {BOX}); ST_Disjoint(g, {BOX}); ST_Contains({BOX}, g);
+        ST_Within(g, {BOX}); ST_Covers({BOX}, g); ST_CoveredBy(g, {BOX}); ST_Touches(g, {BOX});
+        ST_Overlaps(g, {BOX}); ST_Equals(g, {BOX}); ST_Relate(g, {BOX}); ST_Distance(g, {BOX});
+        ST_ClosestPoint(g, {SPOT}); ST_ShortestLine(g, {SPOT}); ST_Buffer(g, 0.01);
+        ST_Intersection(g, {SHIFTED}); ST_Union(g, {SHIFTED}); ST_Difference(g, {SHIFTED});
+        ST_SymDifference(g, {SHIFTED})""",
     "sites": "ST_Buffer(g, 0.01)",
-    "zones": f"ST_Buffer(g, 0.001); ST_IsValid(g); ST_Intersection(g, {SHIFTED}); ST_SimplifyPreserveTopology(g, 0.0001)",
+    "zones": (
+        f"ST_Buffer(g, 0.001); ST_IsValid(g); ST_Intersection(g, {SHIFTED}); "
+        "ST_SimplifyPreserveTopology(g, 0.0001)"
+    ),
 }
 # An aggregate that needs every value, so that neither engine can skip the call.
 FUNCTIONS = {

@@ -2,9 +2,12 @@
 //!
 //! They count requests and bytes, or follow a long run, so they print tables of their own.
 
+mod clusters;
+mod geofences;
 mod layouts;
 mod upserts;
 
+use sysinfo::{ProcessesToUpdate, System};
 use terrane::arrow::array::AsArray;
 use terrane::arrow::compute::cast;
 use terrane::arrow::datatypes::{DataType, Float64Type};
@@ -18,6 +21,15 @@ const MIB: f64 = (1 << 20) as f64;
 #[tokio::main]
 async fn main() -> Result<()> {
     let names: Vec<_> = std::env::args().skip(1).collect();
+    // These two are given a workload by `benches/peers/geofences.py`.
+    if let [name, workload, numbers @ ..] = &names[..] {
+        let numbers: Vec<usize> = numbers.iter().flat_map(|number| number.parse()).collect();
+        match &**name {
+            "geofences" => return geofences::moves(workload.as_ref(), &numbers).await,
+            "clusters" => return clusters::compare(workload.as_ref(), numbers[0]).await,
+            _ => {}
+        }
+    }
     let wanted = |name: &str| names.is_empty() || names.iter().any(|given| given == name);
     // First, while the process holds no other benchmark's memory.
     if wanted("soak") {
@@ -56,4 +68,10 @@ async fn run(session: &mut Session, sql: &str) -> Result<Vec<f64>> {
         .flat_map(|batch| batch.columns())
         .map(|c| number(c))
         .collect())
+}
+
+fn resident_bytes() -> u64 {
+    let (mut system, id) = (System::new(), sysinfo::Pid::from_u32(std::process::id()));
+    system.refresh_processes(ProcessesToUpdate::Some(&[id]), false);
+    system.process(id).map_or(0, |process| process.memory())
 }

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rand::prelude::*;
-use sysinfo::{ProcessesToUpdate, System};
 use terrane::arrow::array::{
     ArrayRef, Float64Array, Int64Array, RecordBatch, TimestampMicrosecondArray,
 };
 use terrane::{Database, Result, Session};
 
-use crate::{MIB, run};
+use crate::{MIB, resident_bytes, run};
 
 const KEYS: i64 = 1_000_000;
 const READ: &str = "SELECT count(*), sum(id), max(seen_at), sum(x), sum(y), sum(speed) FROM t";
@@ -118,12 +117,6 @@ pub async fn soak() -> Result<()> {
         );
     }
     Ok(())
-}
-
-fn resident_bytes() -> u64 {
-    let (mut system, id) = (System::new(), sysinfo::Pid::from_u32(std::process::id()));
-    system.refresh_processes(ProcessesToUpdate::Some(&[id]), false);
-    system.process(id).map_or(0, |process| process.memory())
 }
 
 /// Files may be deleted while it looks.

@@ -178,3 +178,41 @@ fn tpcds_loads_once_and_runs_every_query() {
     );
     assert!(tpcds(&["--scale=2"]).2.contains("at scale 0.03"));
 }
+
+#[test]
+fn the_demo_prints_plain_lines_and_ends() {
+    let (status, out, errors) =
+        outcome(terrane("demo").args(["--vehicles=2000", "--fences=2000", "--seconds=2"]));
+    assert_eq!((status, &*errors), (0, ""));
+    for part in [
+        "  2 s ",
+        "moves/s",
+        " entered fence ",
+        " left fence ",
+        "layout: (",
+    ] {
+        assert!(
+            out.contains(part) && !out.contains('\u{1b}'),
+            "{part}: {out}"
+        );
+    }
+}
+
+#[test]
+fn subscribe_prints_changes_without_waiting_for_an_end() {
+    let script = "CREATE TABLE t (id INT); CREATE CONTINUOUS QUERY q AS FROM t; INSERT INTO t VALUES (7); DELETE FROM t; SUBSCRIBE q SINCE 0";
+    let mut process = terrane(":memory:")
+        .args(["--format=csv", "-c", script])
+        .stdout(std::process::Stdio::piped())
+        .spawn()
+        .unwrap();
+    let lines = BufReader::new(process.stdout.take().unwrap())
+        .lines()
+        .take(3);
+    let lines: Vec<_> = lines
+        .map(|line| line.unwrap().split_once(',').unwrap().1.to_owned())
+        .collect();
+    process.kill().unwrap();
+    process.wait().unwrap();
+    assert_eq!(lines, ["_diff,id", "1,7", "-1,7"]);
+}

@@ -130,6 +130,13 @@ async fn geojson_is_read_in_each_of_its_forms() {
             both,
         ),
         (format!("{first}\n{second}\n"), both),
+        (format!("\u{1e}{first}\n\u{1e}{second}\n"), both),
+        (
+            ["[1]", r#"{"a": 2}"#, r#""x""#]
+                .map(|n| second.replace("2.5", n))
+                .concat(),
+            "[1] NULL\n{\"a\":2} NULL\nx NULL",
+        ),
         (point.to_owned(), "POINT(0.1 2)"),
         (
             r#"{"type": "FeatureCollection", "features": []}"#.to_owned(),
@@ -243,6 +250,22 @@ async fn a_shapefile_gets_its_holes_its_attributes_and_its_system() {
         )
         .await,
         "café 12 SRID=4326;MULTIPOLYGON(((20 0,20 9,29 0,20 0)),((0 0,0 9,9 0,0 0),(1 1,2 1,1 2,1 1)))\nNULL NULL NULL"
+    );
+    let (mut wide, mut header) = (column(b"SIZE", b'N'), header);
+    (wide[16], header[8], header[10]) = (18, 65, 19);
+    folder.write(
+        "f.dbf",
+        [
+            &header[..],
+            &wide,
+            b"\r*                 1   9007199254740993",
+        ]
+        .concat(),
+    );
+    folder.write("f.cpg", "latin1");
+    assert_eq!(
+        run(&mut session, &format!("FROM {name}")).await,
+        "9007199254740993 NULL"
     );
     folder.write("f.shp", &file[..150]);
     assert!(

@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use itertools::Itertools;
 
+use crate::demo::Demo;
 use crate::output::Format;
 use crate::tpcds::Tpcds;
 
@@ -54,6 +55,8 @@ pub struct Arguments {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
+    /// Watch a generated fleet drive through fences; it needs no set-up and stores nothing
+    Demo(Demo),
     /// Generate TPC-DS data, run its 99 queries, and show the layouts that they lead to
     Tpcds(Tpcds),
 }

@@ -2,7 +2,9 @@
 
 mod arguments;
 mod commands;
+mod demo;
 mod output;
+mod reports;
 mod runner;
 mod shell;
 mod table;
@@ -34,7 +36,7 @@ fn main() -> ExitCode {
 
     let engine = match &arguments.command {
         Some(Command::Tpcds(tpcds)) => &tpcds.engine,
-        None => &arguments.engine,
+        Some(Command::Demo(_)) | None => &arguments.engine,
     };
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     if let Some(threads) = engine.threads {
@@ -65,6 +67,7 @@ fn main() -> ExitCode {
 async fn run(arguments: &Arguments, engine: &Engine, sources: &[Source]) -> Result<bool> {
     let database = open(engine).await?;
     let outcome = match &arguments.command {
+        Some(Command::Demo(demo)) => demo::run(&database, demo).await,
         Some(Command::Tpcds(tpcds)) => tpcds::run(&database, tpcds).await,
         None => {
             let mut runner = Runner::new(database.session(), arguments);

@@ -10,12 +10,12 @@ use clap::Args;
 use futures::{StreamExt, TryStreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 use itertools::Itertools;
-use terrane::arrow::array::AsArray;
 use terrane::{Database, Script, Session, type_name};
 use terrane_tpcds::{QUERY_COUNT, TABLES, Table};
 
 use crate::arguments::Engine;
 use crate::report;
+use crate::reports::{column_groups, texts};
 
 /// Records what has been loaded, and at what scale. A table's row commits with the table.
 const LOADED: &str = "tpcds_loaded";
@@ -138,21 +138,6 @@ async fn time(session: &mut Session, text: &str, runs: NonZeroUsize) -> Result<(
     Ok((rows, best))
 }
 
-/// The rows of a query whose columns are all text.
-async fn texts(session: &mut Session, sql: &str) -> Result<Vec<Vec<String>>> {
-    let mut rows = Vec::new();
-    for batch in session.sql(sql).await?.collect().await? {
-        let cell = |column: usize, row| batch.column(column).as_string_view().value(row).to_owned();
-        let row = |row| {
-            (0..batch.num_columns())
-                .map(|column| cell(column, row))
-                .collect()
-        };
-        rows.extend((0..batch.num_rows()).map(row));
-    }
-    Ok(rows)
-}
-
 /// Loads the tables that are not loaded yet, and returns the scale.
 async fn load(database: &Database, arguments: &Tpcds) -> Result<f64> {
     let mut session = database.session();
@@ -239,27 +224,18 @@ async fn load_table(
 }
 
 async fn show_layouts(session: &mut Session) -> Result<()> {
-    let sql = "SELECT table_name, CAST(group_id AS TEXT), column_name FROM system.layout";
-    let (columns, mut out) = (texts(session, sql).await?, io::stdout());
+    let (tables, mut out) = (column_groups(session).await?, io::stdout());
     writeln!(out, "\nThe column groups that the queries have led to:")?;
-    let mut undivided = 0;
-    for table in columns
-        .chunk_by(|a, b| a[0] == b[0])
-        .filter(|table| table[0][0] != LOADED)
-    {
-        let groups = table.chunk_by(|a, b| a[1] == b[1]);
-        if groups.clone().count() == 1 {
-            undivided += 1;
-            continue;
-        }
-        writeln!(out, "{}", table[0][0])?;
-        for group in groups {
-            writeln!(
-                out,
-                "  ({})",
-                group.iter().map(|column| &column[2]).join(", ")
-            )?;
-        }
+    let (undivided, divided): (Vec<_>, Vec<_>) = tables
+        .iter()
+        .filter(|(table, _)| table != LOADED)
+        .partition(|(_, groups)| groups.len() == 1);
+    for (table, groups) in divided {
+        writeln!(out, "{table}\n  {}", groups.join("\n  "))?;
     }
-    Ok(writeln!(out, "{undivided} tables are one group each.")?)
+    Ok(writeln!(
+        out,
+        "{} tables are one group each.",
+        undivided.len()
+    )?)
 }

@@ -17,6 +17,7 @@ use crate::continuous::delta::{Delta, Expression, unread_column};
 
 /// The rows that are searched for at once. Their candidates are in memory together.
 const PROBES_AT_ONCE: usize = 1 << 15;
+const WARMED_AT_ONCE: usize = 64;
 
 pub(in crate::continuous) struct Join {
     inputs: [Input; 2],
@@ -204,7 +205,16 @@ impl Join {
         changes: impl Iterator<Item = ((Record<'a>, i64), Option<i64>)>,
     ) {
         let (rows, mut added, mut removed) = (&mut self.rows[side], Vec::new(), Vec::new());
-        for ((record, weight), partners) in changes {
+        let changes = changes.collect_vec();
+        for (place, &((record, weight), partners)) in changes.iter().enumerate() {
+            if place % WARMED_AT_ONCE == 0 {
+                rows.warm(
+                    changes[place..]
+                        .iter()
+                        .take(WARMED_AT_ONCE)
+                        .map(|change| change.0.0),
+                );
+            }
             let slot = rows.add(record, weight);
             match rows.count(slot) {
                 0 => removed.push(slot),

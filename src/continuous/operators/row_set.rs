@@ -205,6 +205,22 @@ impl RowSet {
         self.slots[slot as usize].count
     }
 
+    /// Brings into the cache what [`Self::add`] will read. In loops of their own, the waits for memory overlap.
+    pub fn warm<'a>(&self, records: impl Iterator<Item = Record<'a>>) {
+        let hashes = records
+            .map(|Record(bytes)| self.hasher.hash_one(bytes) as u32)
+            .collect_vec();
+        let found = hashes.iter().filter_map(|&hash| {
+            self.by_record
+                .find(spread(hash), |&(_, other)| other == hash)
+        });
+        let kept = found
+            .collect_vec()
+            .into_iter()
+            .map(|&(slot, _)| &*self.slots[slot as usize].bytes);
+        std::hint::black_box(kept.fold(0, |sum, bytes| sum ^ bytes[0] ^ bytes[bytes.len() - 1]));
+    }
+
     /// Changes a record's count, and returns its slot. At a count of 0 it stays until it is released.
     pub fn add(&mut self, Record(bytes): Record, weight: i64) -> u32 {
         let hash = self.hasher.hash_one(bytes) as u32;

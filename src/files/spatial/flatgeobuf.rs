@@ -15,6 +15,12 @@ use super::{bad_file, features, named_columns};
 use crate::Result;
 
 pub(in crate::files) fn read(file: &[u8]) -> Result<RecordBatch> {
+    // The libraries panic at some kinds of damage.
+    std::panic::catch_unwind(|| decode(file))
+        .unwrap_or_else(|_| Err(bad_file("a feature in it is damaged")))
+}
+
+fn decode(file: &[u8]) -> Result<RecordBatch> {
     let open = || FgbReader::open(Cursor::new(file)).map_err(bad_file);
     let reader = open()?;
     let header = reader.header();

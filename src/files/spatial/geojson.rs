@@ -8,9 +8,10 @@ use arrow::array::{Array, ArrayRef, RecordBatch, StringViewArray};
 use arrow::datatypes::{DataType, Field, Schema};
 use arrow::json::ReaderBuilder;
 use arrow::json::reader::infer_json_schema_from_iterator;
+use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use serde_json::{Deserializer, Map, Value};
+use serde_json::{Deserializer, Map, Value, json};
 use terrane_spatial::{SpatialType, as_geojson, crs};
 
 use super::{bad_file, features, named_columns};
@@ -35,8 +36,10 @@ struct Object<'a> {
 pub(in crate::files) fn read(file: &[u8]) -> Result<RecordBatch> {
     let text = str::from_utf8(file)
         .map_err(bad_file)?
-        .trim_start_matches('\u{feff}');
-    let (mut objects, mut start) = (Deserializer::from_str(text).into_iter::<Object>(), 0);
+        .trim_start_matches('\u{feff}')
+        // A GeoJSON text sequence has this before each feature, and JSON has no other use for it.
+        .replace('\u{1e}', " ");
+    let (mut objects, mut start) = (Deserializer::from_str(&text).into_iter::<Object>(), 0);
     let (mut geometries, mut properties, mut srid) = (Vec::new(), Vec::new(), crs::WGS84);
     while let Some(mut object) = objects.next().transpose().map_err(bad_file)? {
         let whole = &text[std::mem::replace(&mut start, objects.byte_offset())..start];
@@ -70,11 +73,11 @@ pub(in crate::files) fn read(file: &[u8]) -> Result<RecordBatch> {
             let id = id
                 .filter(|_| !own.contains_key("id"))
                 .map(|id| ("id".to_owned(), id));
-            properties.push(Value::Object(if id.is_some() {
+            properties.push(if id.is_some() {
                 id.into_iter().chain(own).collect()
             } else {
                 own
-            }));
+            });
             geometries.push(bare.or(geometry.map(RawValue::get)));
         }
     }
@@ -88,16 +91,47 @@ pub(in crate::files) fn read(file: &[u8]) -> Result<RecordBatch> {
         false,
     )?;
 
-    let schema = Arc::new(infer_json_schema_from_iterator(properties.iter().map(Ok))?);
+    let properties = with_mixed_values_as_text(properties);
+    let attributes = decode_rows(&properties)?;
+    features(named_columns(&attributes), geometries, srid)
+}
+
+/// A property that is, say, a list in one feature and an object in another becomes JSON text in all.
+fn with_mixed_values_as_text(mut features: Vec<Map<String, Value>>) -> Vec<Value> {
+    let is_nested = |value: &Value| value.is_array() || value.is_object();
+    let nested = features
+        .iter()
+        .flatten()
+        .filter(|(_, value)| is_nested(value));
+    for name in nested.map(|(name, _)| name).unique().cloned().collect_vec() {
+        let values = features
+            .iter()
+            .filter_map(|own| own.get(&name))
+            .filter(|value| !value.is_null());
+        let rows = values.map(|value| json!({ "value": value })).collect_vec();
+        if decode_rows(&rows).is_err() {
+            for value in features
+                .iter_mut()
+                .filter_map(|own| own.get_mut(&name))
+                .filter(|value| is_nested(value))
+            {
+                *value = value.to_string().into();
+            }
+        }
+    }
+    features.into_iter().map(Value::Object).collect()
+}
+
+fn decode_rows(rows: &[Value]) -> Result<RecordBatch> {
+    let schema = Arc::new(infer_json_schema_from_iterator(rows.iter().map(Ok))?);
     let mut decoder = ReaderBuilder::new(schema.clone())
         .with_coerce_primitive(true)
-        .with_batch_size(properties.len().max(1))
+        .with_batch_size(rows.len().max(1))
         .build_decoder()?;
-    decoder.serialize(&properties)?;
-    let attributes = decoder
+    decoder.serialize(rows)?;
+    Ok(decoder
         .flush()?
-        .unwrap_or_else(|| RecordBatch::new_empty(schema));
-    features(named_columns(&attributes), geometries, srid)
+        .unwrap_or_else(|| RecordBatch::new_empty(schema)))
 }
 
 /// Writes rows as one FeatureCollection. The first spatial column is the geometry, and the other columns

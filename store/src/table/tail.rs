@@ -2,8 +2,10 @@
 
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StructArray};
+use arrow::buffer::OffsetBuffer;
 use arrow::compute::concat_batches;
+use arrow::datatypes::DataType;
 
 use crate::options::BATCH_ROWS;
 use crate::{ColumnId, Result};
@@ -72,11 +74,25 @@ pub(crate) fn array_bytes(array: &ArrayRef) -> usize {
     if let Some(width) = array.data_type().primitive_width() {
         return array.len() * width;
     }
+    if let Some(lists) = array.as_list_opt() {
+        return lists.len() * 4 + array_bytes(&items_of(lists));
+    } else if let Some(structs) = array.as_struct_opt() {
+        return structs.columns().iter().map(array_bytes).sum();
+    }
     match array.as_string_view_opt() {
         Some(text) => text.len() * 16 + text.total_buffer_bytes_used(),
         None => (array.to_data().get_slice_memory_size())
             .unwrap_or_else(|_| array.get_buffer_memory_size()),
     }
+}
+
+/// A slice of lists still has the items of all the others.
+fn items_of(lists: &ListArray) -> ArrayRef {
+    let offsets = lists.value_offsets();
+    lists.values().slice(
+        offsets[0] as usize,
+        (offsets[lists.len()] - offsets[0]) as usize,
+    )
 }
 
 pub(crate) fn batch_bytes(batch: &RecordBatch) -> usize {
@@ -86,13 +102,58 @@ pub(crate) fn batch_bytes(batch: &RecordBatch) -> usize {
 /// Copies text out of buffers that mostly hold other rows' text, which would otherwise be kept in
 /// memory and written to the log with it.
 pub(crate) fn compacted(batch: &RecordBatch) -> Result<RecordBatch> {
-    let columns = batch.columns().iter().map(|column| {
-        let wasteful = column.as_string_view_opt().filter(|text| {
-            let buffers = text.data_buffers();
-            let held: usize = buffers.iter().map(|buffer| buffer.capacity()).sum();
-            buffers.len() > 16 || held > text.total_buffer_bytes_used() * 5 / 4
-        });
-        wasteful.map_or_else(|| column.clone(), |text| Arc::new(text.gc()))
-    });
+    let columns = batch.columns().iter().map(compacted_array);
     Ok(RecordBatch::try_new(batch.schema(), columns.collect())?)
+}
+
+fn compacted_array(array: &ArrayRef) -> ArrayRef {
+    match array.data_type() {
+        DataType::List(item) => {
+            let lists = array.as_list();
+            let offsets = OffsetBuffer::from_lengths(lists.offsets().lengths());
+            Arc::new(ListArray::new(
+                item.clone(),
+                offsets,
+                compacted_array(&items_of(lists)),
+                lists.nulls().cloned(),
+            ))
+        }
+        DataType::Struct(fields) if !fields.is_empty() => {
+            let columns = array.as_struct().columns().iter().map(compacted_array);
+            Arc::new(StructArray::new(
+                fields.clone(),
+                columns.collect(),
+                array.nulls().cloned(),
+            ))
+        }
+        DataType::Utf8View => {
+            let (text, buffers) = (
+                array.as_string_view(),
+                array.as_string_view().data_buffers(),
+            );
+            let held: usize = buffers.iter().map(|buffer| buffer.capacity()).sum();
+            match buffers.len() > 16 || held > text.total_buffer_bytes_used() * 5 / 4 {
+                true => Arc::new(text.gc()),
+                false => array.clone(),
+            }
+        }
+        _ => array.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{ListBuilder, StringViewBuilder};
+
+    use super::*;
+
+    #[test]
+    fn a_slice_of_lists_counts_and_keeps_only_its_own_items() {
+        let mut lists = ListBuilder::new(StringViewBuilder::new());
+        (0..1000).for_each(|row| lists.append_value([Some(format!("{row:020}"))]));
+        let slice: ArrayRef = Arc::new(lists.finish().slice(500, 2));
+        assert_eq!(array_bytes(&slice), 2 * (4 + 16 + 20));
+        let compacted = compacted_array(&slice);
+        assert!(*compacted == *slice && compacted.get_buffer_memory_size() < 400);
+    }
 }

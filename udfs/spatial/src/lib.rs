@@ -14,6 +14,7 @@
 
 mod column;
 pub mod crs;
+mod crs_wkt;
 mod encoding;
 mod error;
 mod functions;

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema};
+use datafusion::common::{Column, DFSchema, JoinConstraint};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
+use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    Cast, Expr, LogicalPlan, Projection, Subquery, Union, Unnest, Values,
+    Cast, Expr, Join, LogicalPlan, Projection, Subquery, Union, Unnest, Values,
 };
 use datafusion::optimizer::AnalyzerRule;
 use itertools::Itertools;
@@ -84,6 +85,11 @@ fn analyze(plan: LogicalPlan, outer: &[&DFSchema]) -> Result<LogicalPlan> {
                 } else if let Some(Subquery { subquery, .. }) = subquery_of(&mut part) {
                     *subquery = Arc::new(analyze(subquery.as_ref().clone(), &inner)?);
                 }
+                if let Expr::InSubquery(InSubquery { expr, subquery, .. })
+                | Expr::SetComparison(SetComparison { expr, subquery, .. }) = &mut part
+                {
+                    unify_with_rows(expr, &schema, &mut subquery.subquery)?;
+                }
                 Typing(&schema).rewrite(part).map(Transformed::yes)
             });
         Ok(rewritten?.update_data(|root| match name {
@@ -94,6 +100,7 @@ fn analyze(plan: LogicalPlan, outer: &[&DFSchema]) -> Result<LogicalPlan> {
     match plan?.data {
         LogicalPlan::Values(values) => unify_values(values),
         LogicalPlan::Union(union) => unify_inputs(union),
+        LogicalPlan::Join(join) => unify_keys(join)?.recompute_schema(),
         LogicalPlan::RecursiveQuery(mut query) => {
             let (wanted, columns) = (
                 query.static_term.schema().clone(),
@@ -166,6 +173,55 @@ fn unify_values(Values { schema, mut values }: Values) -> Result<LogicalPlan> {
         Default::default(),
     )?);
     Ok(LogicalPlan::Values(Values { schema, values }))
+}
+
+/// Makes a geometry of a value that is compared with one. Returns whether it was anything else.
+fn make_comparable(value: &mut Expr, columns: &DFSchema, other: &Field) -> Result<bool> {
+    let (typing, Some(other)) = (Typing(columns), SpatialType::of(other)) else {
+        return Ok(false);
+    };
+    if let Some(own) = SpatialType::of(&typing.field(value)) {
+        own.common(other)?;
+        return Ok(false);
+    }
+    *value = typing.cast(
+        std::mem::take(value),
+        SpatialType {
+            subtype: None,
+            ..other
+        },
+        false,
+    )?;
+    Ok(true)
+}
+
+/// The keys of `USING`, `INTERSECT` and `EXCEPT`.
+fn unify_keys(mut join: Join) -> Result<LogicalPlan> {
+    let (left_columns, right_columns) = (join.left.schema(), join.right.schema());
+    for (left, right) in &mut join.on {
+        if make_comparable(left, left_columns, &Typing(right_columns).field(right))?
+            || make_comparable(right, right_columns, &Typing(left_columns).field(left))?
+        {
+            // The keys of `USING` must be bare columns.
+            join.join_constraint = JoinConstraint::On;
+        }
+    }
+    Ok(LogicalPlan::Join(join))
+}
+
+/// A value, and the one column of the subquery that it is looked for in.
+fn unify_with_rows(
+    value: &mut Expr,
+    columns: &DFSchema,
+    rows: &mut Arc<LogicalPlan>,
+) -> Result<()> {
+    let (inner, own) = (rows.schema().clone(), Typing(columns).field(value));
+    if inner.fields().len() == 1 && !make_comparable(value, columns, inner.field(0))? {
+        let retype =
+            |_, mut column| Ok(make_comparable(&mut column, &inner, &own)?.then_some(column));
+        *rows = Arc::new(with_columns(rows.as_ref().clone(), retype)?);
+    }
+    Ok(())
 }
 
 fn unify_inputs(Union { mut inputs, schema }: Union) -> Result<LogicalPlan> {

@@ -108,12 +108,9 @@ impl Typing<'_> {
                 }
             }
             Expr::BinaryExpr(both) if both.op == Operator::StringConcat => {
-                for operand in [&mut both.left, &mut both.right] {
-                    if SpatialType::of(&self.field(operand)).is_some() {
-                        **operand = self.call("st_ashexewkb", std::mem::take(operand))?;
-                    }
-                }
+                self.make_texts([&mut *both.left, &mut both.right])?
             }
+            Expr::Like(like) => self.make_texts([&mut *like.expr, &mut like.pattern])?,
             Expr::BinaryExpr(both)
                 if matches!(
                     both.op,
@@ -160,6 +157,15 @@ impl Typing<'_> {
 
     fn call(self, function: &str, argument: Expr) -> Result<Expr> {
         self.rewrite(scalar(function).call(vec![argument]))
+    }
+
+    fn make_texts<'e>(self, values: impl IntoIterator<Item = &'e mut Expr>) -> Result<()> {
+        for value in values {
+            if SpatialType::of(&self.field(value)).is_some() {
+                *value = self.call("st_ashexewkb", std::mem::take(value))?;
+            }
+        }
+        Ok(())
     }
 
     fn make_geometry(self, argument: Option<&mut Expr>) -> Result<()> {
@@ -324,6 +330,11 @@ impl Typing<'_> {
             "struct" | "named_struct" | "get_field" => {
                 return Ok(self.through_struct(expression, &fields));
             }
+            "concat" | "concat_ws" => self.make_texts(args.iter_mut()).map(|()| None)?,
+            "map" => refuse!(
+                BadCall,
+                "a map cannot hold geometries; use a list of structs"
+            ),
             "coalesce" | "nullif" | "nvl" | "greatest" | "least" | "make_array"
                 if fields.iter().all(|field| item_type(field).is_none()) =>
             {

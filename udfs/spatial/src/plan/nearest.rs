@@ -84,6 +84,10 @@ fn has_join(plan: &LogicalPlan, has_call: &impl Fn(&Expr) -> bool) -> bool {
     matches!(plan, LogicalPlan::Join(join) if join.filter.as_ref().is_some_and(has_call))
 }
 
+fn is_cross_product(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::Join(join) if join.on.is_empty() && join.filter.is_none() || is_cross_product(&join.left))
+}
+
 /// Takes from the conditions of a WHERE those that the joins under it can use: ST_KNN itself, and
 /// those on its probes alone, which spare searches and change no neighbours.
 fn lower_conditions(plan: LogicalPlan, conditions: &mut Vec<Expr>) -> Result<LogicalPlan> {
@@ -123,6 +127,12 @@ fn lower_conditions(plan: LogicalPlan, conditions: &mut Vec<Expr>) -> Result<Log
             ..join
         }));
     };
+    if is_cross_product(if left { &join.right } else { &join.left }) {
+        refuse!(
+            BadCall,
+            "ST_KNN would find neighbours among the pairs of a cross join; join its two tables first, or give the other join an ON"
+        );
+    }
     let (probes, keeps_probes) = if left {
         (&mut join.left, JoinType::Left)
     } else {

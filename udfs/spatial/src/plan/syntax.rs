@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use datafusion::logical_expr::AggregateUDFImpl;
 use sqlparser::ast::{
-    AccessExpr, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
+    AccessExpr, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
     FunctionArguments, Ident, Value, Values, visit_expressions,
 };
 
@@ -52,6 +52,54 @@ fn wrap(expression: &mut Expr, function: &str, other: Option<Expr>) {
     });
 }
 
+/// The first or the last operand of a comparison, and of any comparison in that place.
+fn outermost_operand(expression: &mut Expr, is_first: bool) -> &mut Expr {
+    use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+    match (expression, is_first) {
+        (
+            Expr::BinaryOp {
+                left: first,
+                op: Eq | NotEq | Lt | LtEq | Gt | GtEq,
+                right: last,
+            }
+            | Expr::Between {
+                expr: first,
+                high: last,
+                ..
+            },
+            _,
+        ) => outermost_operand(if is_first { first } else { last }, is_first),
+        (Expr::InList { expr, .. } | Expr::IsNull(expr) | Expr::IsNotNull(expr), true) => {
+            outermost_operand(expr, true)
+        }
+        (other, _) => other,
+    }
+}
+
+/// The parser reads `a <-> b < 3` as `a <-> (b < 3)`.
+fn bind_before_comparisons(distance: &mut Expr) {
+    let take = |place: &mut Expr| std::mem::replace(place, Expr::value(Value::Null));
+    let Expr::BinaryOp {
+        left: mut before,
+        op,
+        right: mut after,
+    } = take(distance)
+    else {
+        return;
+    };
+    let (left, right) = (
+        outermost_operand(&mut before, false),
+        outermost_operand(&mut after, true),
+    );
+    *right = Expr::BinaryOp {
+        left: Box::new(take(left)),
+        op,
+        right: Box::new(take(right)),
+    };
+    *left = *after;
+    *distance = *before;
+}
+
 /// Gives an aggregate the name under which no scalar function hides it, and makes `ST_Dump` give rows.
 pub fn normalize_expression(expression: &mut Expr) {
     let is_call = |expression: &Expr, name: &str| matches!(expression, Expr::Function(call) if name_of(call).eq_ignore_ascii_case(name));
@@ -61,6 +109,17 @@ pub fn normalize_expression(expression: &mut Expr) {
                 .iter()
                 .any(|name| is_call(argument, name))
     };
+    if matches!(expression, Expr::BinaryOp { op: BinaryOperator::Custom(symbol), .. } if symbol == "<->")
+    {
+        return bind_before_comparisons(expression);
+    }
+    // DataFusion's own would take the geometry for text.
+    if let Expr::Function(call) = expression
+        && ["ifnull", "nvl"].contains(&&*name_of(call).to_lowercase())
+        && matches!(&call.args, FunctionArguments::List(list) if list.args.len() == 2)
+    {
+        call.name = Ident::new("coalesce").into();
+    }
     if is_call(expression, "st_dump") {
         return wrap(expression, "unnest", None);
     }

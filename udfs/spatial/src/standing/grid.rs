@@ -2,7 +2,7 @@
 //!
 //! A box is filed at the level whose cells are just wider than it, so it touches at most two cells along
 //! each axis. Small boxes all go to the *floor* level, which the grid chooses from their density: looking a
-//! cell up costs as much as scanning a dozen entries. Levels are two apart for the same reason.
+//! cell up costs as much as scanning several entries. Levels are two apart for the same reason.
 
 use hashbrown::HashMap;
 use itertools::{Itertools, iproduct};
@@ -11,9 +11,9 @@ use smallvec::SmallVec;
 use crate::index::Bounds;
 
 /// A grid with no more entries than this is one list.
-const FEW: usize = 48;
+const FEW: usize = 24;
 /// The entries that should share a cell at the floor level.
-const CROWD: f64 = 16.0;
+const CROWD: f64 = 8.0;
 const LEVELS: std::ops::Range<i32> = -60..130;
 
 /// Rounded outwards. In the plane, the third axis is 0.
@@ -91,6 +91,32 @@ pub(super) struct Grid {
     count: usize,
     /// How many more may be added before the floor is chosen again.
     patience: usize,
+}
+
+/// Brings into the cache the entries that lie at these windows' corners. A search waits for memory at
+/// each step, while here the waits of many overlap.
+pub(super) fn warm<'a>(searches: impl Iterator<Item = (&'a Grid, &'a Window)>) {
+    let mut lists = Vec::with_capacity(searches.size_hint().0 * 2);
+    for (grid, window) in searches {
+        lists.extend(grid.floor.is_none().then_some(&grid.few[..]));
+        for &(level, _) in &grid.levels {
+            lists.extend(
+                grid.cells
+                    .get(&cell_of(window.min, level))
+                    .map(Vec::as_slice),
+            );
+        }
+    }
+    let mut sum = 0;
+    for entries in lists {
+        // Two to a line of the cache. The processor sees a longer run coming.
+        entries
+            .iter()
+            .take(32)
+            .step_by(2)
+            .for_each(|entry| sum ^= entry.slot);
+    }
+    std::hint::black_box(sum);
 }
 
 impl Grid {

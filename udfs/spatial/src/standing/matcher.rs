@@ -8,7 +8,7 @@ use hashbrown::{DefaultHashBuilder, HashMap};
 use itertools::Itertools;
 use smallvec::SmallVec;
 
-use super::grid::{Entry, Grid, Window};
+use super::grid::{Entry, Grid, Window, warm};
 use super::key::Key;
 use super::{RtCluster, Rule, SpatialTest};
 use crate::index::Bounds;
@@ -17,6 +17,8 @@ use crate::relation::{Item, Operand, Relation, Slot};
 
 /// Less work than this many rows is not worth a thread.
 const ROWS_PER_THREAD: usize = 200;
+/// The rows whose memory is fetched together.
+const BLOCK: usize = 64;
 /// A longer geometry is kept decoded and prepared.
 const SHORT_BYTES: usize = 640;
 /// The keyword of subscriptions that have none. Every object has it.
@@ -32,6 +34,17 @@ pub enum Side {
     Subscriptions,
     /// The other.
     Objects,
+}
+
+impl Side {
+    /// Something of this side's and the other's, with the subscription's first.
+    #[inline]
+    fn in_roles<T>(self, own: T, other: T) -> (T, T) {
+        match self {
+            Self::Subscriptions => (own, other),
+            Self::Objects => (other, own),
+        }
+    }
 }
 
 /// Which of a subscription's keywords an object must have.
@@ -143,9 +156,18 @@ fn each_of<P: Send, T: Send>(
 impl Matcher {
     /// For a join without keywords, want all of them and give none.
     pub fn new(test: &SpatialTest, wanted: Keywords, cores: usize) -> Self {
+        Self::on(test.relation, wanted, cores)
+    }
+
+    /// For `ST_Intersects` in the plane.
+    pub fn intersecting(wanted: Keywords, cores: usize) -> Self {
+        Self::on(Relation::Planar(Predicate::Intersects), wanted, cores)
+    }
+
+    fn on(relation: Relation, wanted: Keywords, cores: usize) -> Self {
         let cores = cores.clamp(1, 256);
         Self {
-            relation: test.relation,
+            relation,
             wanted,
             hasher: DefaultHashBuilder::default(),
             cluster: RtCluster::new(Rule::Repaired, cores),
@@ -198,7 +220,7 @@ impl Matcher {
                 continue;
             };
             if side == Side::Objects {
-                self.objects.insert(entry);
+                added.push(entry);
                 continue;
             }
             key.hashes(&self.hasher)
@@ -208,6 +230,9 @@ impl Matcher {
             self.filings
                 .resize(self.filings.len().max(slot as usize + 1), None);
             added.push(entry);
+        }
+        if side == Side::Objects {
+            return self.change_objects(&added, Grid::insert);
         }
         let mut errands = self.workers.iter().map(|_| Vec::new()).collect_vec();
         for slot in self.cluster.take_moved() {
@@ -239,6 +264,7 @@ impl Matcher {
             Slot::default(),
             self.workers.iter().map(|_| Vec::new()).collect_vec(),
         );
+        let mut gone = Vec::new();
         for &slot in slots {
             let key = Key::new(key_of(slot));
             if side == Side::Objects {
@@ -247,7 +273,7 @@ impl Matcher {
                     key,
                     self.decoded[side as usize].item(slot, key.geometry, &mut scratch),
                 );
-                entry.inspect(|entry| self.objects.remove(&entry.window, slot));
+                gone.extend(entry);
             } else if self
                 .unfile(slot, key_of, &mut scratch, &mut errands)
                 .is_some()
@@ -261,7 +287,17 @@ impl Matcher {
             }
             self.decoded[side as usize].remove(slot);
         }
+        self.change_objects(&gone, |grid, entry| grid.remove(&entry.window, entry.slot));
         self.run(errands);
+    }
+
+    fn change_objects(&mut self, entries: &[Entry], change: impl Fn(&mut Grid, Entry)) {
+        for block in entries.chunks(BLOCK) {
+            warm(block.iter().map(|entry| (&self.objects, &entry.window)));
+            block
+                .iter()
+                .for_each(|&entry| change(&mut self.objects, entry));
+        }
     }
 
     fn unfile<'a>(
@@ -346,38 +382,11 @@ impl Matcher {
             (0..).step_by(at_once).zip(keys.chunks(at_once)),
             keys.len() > at_once,
             |(first, keys)| {
-                let (mut own_scratch, mut other_scratch, mut candidates, mut pairs) =
-                    (Slot::default(), Slot::default(), Vec::new(), Vec::new());
-                for (place, key) in (first..).zip(keys.iter().map(|key| Key::new(key))) {
-                    let item = decode(key.geometry, &mut own_scratch);
-                    candidates.clear();
-                    self.entry(0, key, item)
-                        .inspect(|entry| self.candidates(side, key, entry, &mut candidates));
-                    for &slot in &candidates {
-                        let theirs = Key::new(other(slot));
-                        let (subscription, object) = if side == Side::Objects {
-                            (theirs, key)
-                        } else {
-                            (key, theirs)
-                        };
-                        if self.keywords_match(subscription, object) {
-                            let found = self.decoded[1 - side as usize].item(
-                                slot,
-                                theirs.geometry,
-                                &mut other_scratch,
-                            );
-                            let (first, second) = if side == Side::Objects {
-                                (found, item)
-                            } else {
-                                (item, found)
-                            };
-                            pairs.extend(
-                                self.relation
-                                    .holds(first, second, key.distance + theirs.distance)
-                                    .then_some((place, slot)),
-                            );
-                        }
-                    }
+                let mut pairs = Vec::new();
+                for (first, keys) in (first..).step_by(BLOCK).zip(keys.chunks(BLOCK)) {
+                    let candidates = self.candidates(side, keys);
+                    let found = self.confirmed(side, keys, &candidates, other);
+                    pairs.extend(found.into_iter().map(|(place, slot)| (first + place, slot)));
                 }
                 pairs
             },
@@ -385,36 +394,84 @@ impl Matcher {
         found.concat()
     }
 
-    #[inline]
-    fn candidates(&self, side: Side, key: Key, own: &Entry, slots: &mut Vec<u32>) {
-        let mut consider = |entry: &Entry| {
-            let (subscription, object) = if side == Side::Objects {
-                (entry, own)
-            } else {
-                (own, entry)
+    /// The pairs whose boxes meet and whose signatures fit, in order of place.
+    fn candidates(&self, side: Side, keys: &[&[u8]]) -> Vec<(u32, u32)> {
+        let (mut scratch, mut searches) = (Slot::default(), Vec::with_capacity(keys.len() * 8));
+        for (place, key) in (0..).zip(keys.iter().map(|key| Key::new(key))) {
+            let Some(own) = self.entry(place, key, decode(key.geometry, &mut scratch)) else {
+                continue;
             };
-            let may_match = match self.wanted {
-                Keywords::All => subscription.signature & !object.signature == 0,
-                Keywords::Any => subscription.signature & object.signature != 0,
-            };
-            slots.extend(may_match.then_some(entry.slot));
-        };
-        if side == Side::Subscriptions {
-            return self.objects.search(&own.window, consider);
+            if side == Side::Subscriptions {
+                searches.push((&self.objects, own));
+                continue;
+            }
+            let mut keywords: SmallVec<[u32; 16]> =
+                key.hashes(&self.hasher).chain([EVERY]).collect();
+            keywords.sort_unstable();
+            keywords.dedup();
+            for worker in self.cluster.workers_for(flat(&own.window)) {
+                let grids = keywords
+                    .iter()
+                    .filter_map(|keyword| self.workers[worker].get(keyword));
+                searches.extend(grids.map(|grid| (grid, own)));
+            }
         }
-        let mut keywords: SmallVec<[u32; 16]> = key.hashes(&self.hasher).chain([EVERY]).collect();
-        keywords.sort_unstable();
-        keywords.dedup();
-        for worker in self.cluster.workers_for(flat(&own.window)) {
-            keywords
-                .iter()
-                .filter_map(|keyword| self.workers[worker].get(keyword))
-                .for_each(|grid| grid.search(&own.window, &mut consider));
+        warm(searches.iter().map(|(grid, own)| (*grid, &own.window)));
+        let mut pairs = Vec::new();
+        for (grid, own) in &searches {
+            grid.search(&own.window, |entry| {
+                let (subscription, object) = side.in_roles(own, entry);
+                let may_match = match self.wanted {
+                    Keywords::All => subscription.signature & !object.signature == 0,
+                    Keywords::Any => subscription.signature & object.signature != 0,
+                };
+                pairs.extend(may_match.then_some((own.slot, entry.slot)));
+            });
         }
         if self.wanted == Keywords::Any {
-            slots.sort_unstable();
-            slots.dedup();
+            pairs.sort_unstable();
+            pairs.dedup();
         }
+        pairs
+    }
+
+    /// The candidates that pass the exact tests.
+    fn confirmed<'a>(
+        &self,
+        side: Side,
+        keys: &[&'a [u8]],
+        candidates: &[(u32, u32)],
+        other: KeyOf<'a>,
+    ) -> Vec<(u32, u32)> {
+        let (mut own_scratch, mut other_scratch, mut pairs) =
+            (Slot::default(), Slot::default(), Vec::new());
+        for block in candidates.chunks(BLOCK) {
+            // In loops of their own, so that the waits for memory overlap.
+            let others: SmallVec<[_; BLOCK]> = block.iter().map(|&(_, slot)| other(slot)).collect();
+            std::hint::black_box(
+                others
+                    .iter()
+                    .fold(0, |sum, key| sum ^ key[key.len() / 2] ^ key[key.len() - 1]),
+            );
+            for (&(place, slot), theirs) in block.iter().zip(others) {
+                let (own, theirs) = (Key::new(keys[place as usize]), Key::new(theirs));
+                let (subscription, object) = side.in_roles(own, theirs);
+                if self.keywords_match(subscription, object) {
+                    let found = self.decoded[1 - side as usize].item(
+                        slot,
+                        theirs.geometry,
+                        &mut other_scratch,
+                    );
+                    let (first, second) =
+                        side.in_roles(decode(own.geometry, &mut own_scratch), found);
+                    let holds = self
+                        .relation
+                        .holds(first, second, own.distance + theirs.distance);
+                    pairs.extend(holds.then_some((place, slot)));
+                }
+            }
+        }
+        pairs
     }
 
     #[inline]
