@@ -9,6 +9,7 @@ use arrow::array::{
 use arrow::compute::{cast, concat, filter, take};
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, Rows, SortField};
+use datafusion::common::utils::normalize_float_zero;
 use datafusion::physical_expr::PhysicalExpr;
 use itertools::Itertools;
 
@@ -72,6 +73,15 @@ impl Delta {
             .iter()
             .map(|expression| Ok(expression.evaluate(&batch)?.into_array(self.len())?))
             .collect()
+    }
+
+    /// For values that SQL compares, to which -0.0 is 0.0.
+    pub fn evaluate_keys(&self, expressions: &[Expression]) -> Result<Vec<ArrayRef>> {
+        Ok(self
+            .evaluate(expressions)?
+            .iter()
+            .map(normalize_float_zero)
+            .collect())
     }
 
     /// Where the condition is true, with no NULL.

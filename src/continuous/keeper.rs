@@ -1,13 +1,13 @@
 //! Keeps all of a database's continuous queries current, one commit after another.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 
 use async_trait::async_trait;
 use datafusion::execution::SessionState;
 use itertools::Itertools;
-use terrane_store::{Derivation, Deriver, Snapshot, Store, TableId, Transaction};
+use terrane_store::{Derivation, Deriver, Snapshot, Store, Table, TableId, Transaction};
 
 use super::standing::Standing;
 use crate::table::{find_table, find_view};
@@ -80,7 +80,7 @@ impl Keeper {
         if now < self.next_expiry.load(Ordering::Relaxed) || !store.is_writer() || !has_queries() {
             return transaction;
         }
-        // A full disk, or a query that fails on the rows that are left, must not keep anyone from reading.
+        // A full disk must not keep anyone from reading.
         if let Err(error) = store.derive().await {
             tracing::warn!("continuous queries are behind the clock: {error}");
         }
@@ -133,6 +133,18 @@ impl Keeper {
                 }
             }
         }
+        let is_written = |table: &&Arc<Table>| {
+            commit
+                .before()
+                .table_by_id(table.id())
+                .is_none_or(|before| !Arc::ptr_eq(before, table))
+        };
+        let mut written: BTreeSet<_> = commit
+            .after()
+            .tables()
+            .filter(is_written)
+            .map(|table| table.id())
+            .collect();
         // Every clock first, since queries share tables.
         let now = commit.now();
         let due = queries
@@ -145,13 +157,23 @@ impl Keeper {
             commit.advance_clock(table, now)?;
         }
         for (&id, (name, query)) in queries {
-            let next_expiry = query.next_expiry;
+            let (next_expiry, is_the_writers) = (query.next_expiry, query.follows_from(&written));
+            written.extend(is_the_writers.then_some(id));
             let outcome =
                 stack::guarded_future(query.stack_bytes, query.step(commit, &self.state)).await;
             if !matches!(outcome, Ok(false)) || next_expiry != query.next_expiry {
                 changed.push(id);
             }
-            outcome.map_err(|error| failure(error, name))?;
+            match outcome {
+                // Time cannot be refused as a write can. An error in a value comes before the step has written.
+                Err(error)
+                    if !is_the_writers && matches!(&error.sqlstate()[..2], "21" | "22" | "54") =>
+                {
+                    query.suspend(commit, &self.state, &error).await
+                }
+                outcome => outcome.map(drop),
+            }
+            .map_err(|error| failure(error, name))?;
         }
         Ok(())
     }

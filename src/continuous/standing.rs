@@ -1,5 +1,6 @@
 //! One continuous query, as the committer holds it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::execution::SessionState;
@@ -17,8 +18,9 @@ use super::delta::Delta;
 use crate::error::refuse;
 use crate::history::Trace;
 use crate::plan::Planner;
+use crate::table::changes::Status;
 use crate::table::read_all;
-use crate::{Result, types};
+use crate::{Error, Result, types};
 
 pub(super) struct Standing {
     view: Arc<View>,
@@ -160,8 +162,51 @@ impl Standing {
             is_stale,
             next_expiry: i64::MAX,
         };
+        if commit.before().table_by_id(tables.answer).is_none() {
+            let created = commit.after().commit() as i64;
+            standing.change_status(commit, |status| status.created = created)?;
+        }
         standing.next_expiry = standing.find_next_expiry(commit, commit.before()).await?;
         Ok(standing)
+    }
+
+    fn change_status(
+        &self,
+        commit: &mut Derivation<'_, '_>,
+        change: impl FnOnce(&mut Status),
+    ) -> Result<()> {
+        let answer = commit
+            .after()
+            .table_by_id(self.tables.answer)
+            .expect("it is dropped with its query");
+        let mut status = Status::of(answer);
+        change(&mut status);
+        if status != Status::of(answer) {
+            commit.redefine_table(self.tables.answer, status.stored_in(answer))?;
+        }
+        Ok(())
+    }
+
+    /// Whether the commit made the query, or wrote one of these tables that it reads.
+    pub fn follows_from(&self, written: &BTreeSet<TableId>) -> bool {
+        self.is_stale
+            || self
+                .program
+                .sources
+                .iter()
+                .any(|source| written.contains(&source.table))
+    }
+
+    /// Leaves the answer as it is after a step has failed, until a change to its tables lets one succeed.
+    pub async fn suspend(
+        &mut self,
+        commit: &mut Derivation<'_, '_>,
+        state: &SessionState,
+        cause: &Error,
+    ) -> Result<()> {
+        *self = Self::plan(commit, state, self.view.clone(), false).await?;
+        self.next_expiry = self.find_next_expiry(commit, commit.after()).await?;
+        self.change_status(commit, |status| status.failure = Some(cause.to_string()))
     }
 
     /// The tables that it reads whose rows expire by the wall clock.
@@ -224,7 +269,9 @@ impl Standing {
             Some(answer) => answer,
             none => none.insert(Answer::load(commit, self.tables).await?),
         };
-        answer.replace(commit, rows).await.map(|()| true)
+        answer.replace(commit, rows).await?;
+        self.change_status(commit, |status| status.failure = None)?;
+        Ok(true)
     }
 
     async fn whole_answer(

@@ -134,11 +134,14 @@ fn harmonize_operands(expression: &mut Expr, schema: &DFSchema) -> Result<()> {
             retype_column(query, 0, &common)
         }
         Expr::AggregateFunction(call) => {
-            if let (name @ ("min" | "max"), [value]) = (call.func.name(), &call.params.args[..])
-                && value.get_type(schema)? == types::INTERVAL
-            {
-                call.params.order_by = vec![value.clone().sort(name == "min", false)];
-                (call.func, call.params.distinct) = (first_value_udaf(), false);
+            if let (name @ ("min" | "max"), [value]) = (call.func.name(), &call.params.args[..]) {
+                let (is_min, input) = (name == "min", value.get_type(schema)?);
+                super::float_extremes::mend(&mut call.func, &input);
+                // DataFusion's choice among structs with NULL fields depends on the order of the rows.
+                if input == types::INTERVAL || matches!(input, DataType::Struct(_)) {
+                    call.params.order_by = vec![value.clone().sort(is_min, false)];
+                    (call.func, call.params.distinct) = (first_value_udaf(), false);
+                }
             }
             sort_spans_by_length(&mut call.params.order_by, schema)
         }

@@ -4,6 +4,7 @@
 mod checked;
 mod coercion;
 mod exact_sum;
+mod float_extremes;
 mod guards;
 mod intervals;
 mod late_projections;

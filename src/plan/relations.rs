@@ -19,7 +19,7 @@ use super::context::Context;
 use super::{Planned, Planner, Supplied};
 use crate::error::refuse;
 use crate::files::{FileOptions, Format, Input, unique_names};
-use crate::table::changes::Log;
+use crate::table::changes::{Log, is_behind};
 use crate::table::{StoredTable, find_table, find_view, folded, stored_name};
 use crate::{Error, Result, stack, system};
 
@@ -262,12 +262,12 @@ impl Context<'_> {
 
 impl<'a> Planner<'a> {
     /// A view's query, or a continuous query's stored answer. That does not yet have a transaction's own
-    /// changes, so after any the query is run.
+    /// changes, so after any the query is run. So is one that has failed.
     pub(crate) async fn rows_of_view(self, view: &'a View, depth: usize) -> Result<Planned> {
-        let Some(tables) = view
-            .continuous
-            .filter(|_| self.is_standing || !self.transaction.has_changes())
-        else {
+        let Some(tables) = view.continuous.filter(|_| {
+            self.is_standing
+                || !(self.transaction.has_changes() || is_behind(self.transaction.snapshot(), view))
+        }) else {
             return self.view(view, depth).await;
         };
         let reader = self.transaction.reader(tables.answer);

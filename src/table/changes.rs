@@ -15,7 +15,9 @@ use datafusion::logical_expr::Expr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 use futures::{TryStreamExt, stream};
-use terrane_store::{Continuous, Snapshot, Store, TableReader, Transaction};
+use terrane_store::{
+    Continuous, Definition, Snapshot, Store, Table, TableReader, Transaction, View,
+};
 
 use super::{find_view, folded, stored_name};
 use crate::error::refuse;
@@ -38,6 +40,60 @@ pub(crate) fn find_continuous<'a>(
     }
 }
 
+/// What is stored about a continuous query, as the metadata of its answer's last column.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Status {
+    /// The commit that created it.
+    pub created: i64,
+    /// Why its answer is behind: it failed on the rows that were left when others expired.
+    pub failure: Option<String>,
+}
+
+impl Status {
+    pub fn of(answer: &Table) -> Self {
+        let metadata = &answer
+            .definition()
+            .columns
+            .last()
+            .expect("it has a key")
+            .metadata;
+        Self {
+            created: metadata
+                .get("created")
+                .and_then(|commit| commit.parse().ok())
+                .unwrap_or(0),
+            failure: metadata.get("failure").cloned(),
+        }
+    }
+
+    /// The answer's definition with this status.
+    pub fn stored_in(self, answer: &Table) -> Definition {
+        let entries = [
+            ("created", Some(self.created.to_string())),
+            ("failure", self.failure),
+        ];
+        let metadata = entries
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.to_owned(), value?)));
+        let definition = Definition::clone(answer.definition());
+        let last = definition.columns.len() - 1;
+        definition.with_metadata(last, metadata.collect())
+    }
+}
+
+/// Whether the view is, or is built on, a continuous query whose stored answer is behind.
+pub(crate) fn is_behind(snapshot: &Snapshot, view: &View) -> bool {
+    let answer = view
+        .continuous
+        .and_then(|tables| snapshot.table_by_id(tables.answer));
+    let mut under = view
+        .depends_on
+        .iter()
+        .filter_map(|name| find_view(snapshot, name));
+    answer.is_some_and(|answer| Status::of(answer).failure.is_some())
+        || under.any(|view| is_behind(snapshot, view))
+}
+
 /// A log at one snapshot.
 #[derive(Clone, Debug)]
 pub(crate) struct Log {
@@ -45,6 +101,9 @@ pub(crate) struct Log {
     reader: TableReader,
     /// The commit of the newest change, kept or not.
     last: i64,
+    /// The snapshot's own.
+    newest: i64,
+    status: Status,
     /// `_commit`, `_diff`, and the query's columns.
     pub schema: SchemaRef,
 }
@@ -60,6 +119,8 @@ impl Log {
         Ok(Self {
             name: name.to_owned(),
             last: answer.clock().max(0),
+            newest: transaction.snapshot().commit() as i64,
+            status: Status::of(answer),
             reader,
             schema,
         })
@@ -91,6 +152,23 @@ impl Log {
         };
         let (name, tables) = find_continuous(transaction.snapshot(), name)?;
         Ok((Self::open(transaction, name, tables)?, since))
+    }
+
+    /// Refuses a position that this query never gave.
+    fn check(&self, since: i64) -> Result<()> {
+        let (name, created, newest) = (&self.name, self.status.created, self.newest);
+        if since > newest {
+            refuse!(
+                BadOption,
+                "there has been no commit {since} yet; the newest is {newest}"
+            );
+        } else if (1..created).contains(&since) {
+            refuse!(
+                PositionExpired,
+                "\"{name}\" was created in commit {created}, so {since} is no position of its; start again from 0"
+            );
+        }
+        Ok(())
     }
 
     /// The row groups that may have changes after `since`, in order.
@@ -129,7 +207,15 @@ impl Log {
 
     /// The changes of the next few commits after `since`, each commit whole, and the last of those commits.
     pub async fn read(&self, since: i64) -> Result<Option<(RecordBatch, i64)>> {
+        self.check(since)?;
         if since >= self.last {
+            if let Some(failure) = &self.status.failure {
+                refuse!(
+                    PositionExpired,
+                    "continuous query \"{}\" has failed since rows expired, and goes on at the first write that lets it: {failure}",
+                    self.name
+                );
+            }
             return Ok(None);
         }
         let (ids, width) = (
@@ -220,14 +306,10 @@ pub(crate) fn subscribe(
     let (published, transaction) = (store.watch(), store.begin());
     let (name, tables) = find_continuous(transaction.snapshot(), name)?;
     let (name, newest) = (name.to_owned(), transaction.snapshot().commit());
-    let since = since.unwrap_or(newest);
-    if since > newest {
-        refuse!(
-            BadOption,
-            "there has been no commit {since} yet; the newest is {newest}"
-        );
-    }
-    let schema = Log::open(&transaction, &name, tables)?.schema;
+    let since = since.unwrap_or(newest).min(i64::MAX as u64);
+    let log = Log::open(&transaction, &name, tables)?;
+    log.check(since as i64)?;
+    let schema = log.schema;
     let next = move |(mut published, since): (tokio::sync::watch::Receiver<()>, i64)| {
         let (store, name) = (store.clone(), name.clone());
         async move {

@@ -429,3 +429,44 @@ async fn a_table_cannot_be_dropped_from_under_a_query_that_came_meanwhile() {
     run(&mut other, "INSERT INTO t VALUES (1)").await;
     assert_eq!(run(&mut session, "FROM q").await, "1");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_query_that_fails_when_rows_expire_holds_up_nothing_else() {
+    let (folder, clock) = (
+        tempfile::tempdir().unwrap(),
+        Arc::new(ManualClock::default()),
+    );
+    let open = || {
+        fixture::small()
+            .clock(clock.clone())
+            .background(false)
+            .open(folder.path())
+    };
+    let mut session = open().await.unwrap().session();
+    for sql in [
+        "CREATE TABLE t (seen TIMESTAMP) WITH (event_time = 'seen', valid_for = '5 seconds') AS SELECT now()",
+        "CREATE CONTINUOUS QUERY share AS SELECT 10 / count(*) AS n FROM t",
+        "CREATE CONTINUOUS QUERY twice AS SELECT n * 2 AS n FROM share",
+        "CREATE CONTINUOUS QUERY total AS SELECT count(*) AS n FROM t",
+    ] {
+        run(&mut session, sql).await;
+    }
+    clock.advance(Duration::from_secs(9));
+    run(&mut session, "CREATE TABLE other AS SELECT 1 AS n").await;
+    drop(session);
+    let mut session = open().await.unwrap().session();
+    assert_eq!(
+        run(&mut session, "SELECT _diff, n FROM changes('total')").await,
+        "1 1\n-1 1\n1 0"
+    );
+    for sql in ["FROM share", "FROM twice", "FROM changes('share')"] {
+        let message = refusal(&mut session, sql).await.to_string();
+        assert!(message.contains("by zero"), "{sql}: {message}");
+    }
+    run(&mut session, "INSERT INTO t VALUES (now()), (now())").await;
+    assert_eq!(
+        run(&mut session, "SELECT _diff, n FROM changes('twice')").await,
+        "1 20\n-1 20\n1 10"
+    );
+    assert_eq!(run(&mut session, "FROM share").await, "5");
+}

@@ -367,6 +367,11 @@ impl Compiler<'_> {
             ("avg", false) if is_number => Kind::Average,
             ("min", _) | ("bool_and", _) if !input.is_nested() => Kind::Min,
             ("max", _) | ("bool_or", _) if !input.is_nested() => Kind::Max,
+            ("first_value", _) => {
+                return not_incremental(
+                    "DISTINCT ON, first_value, or min or max of intervals or structs,",
+                );
+            }
             (name, _) => return not_incremental(format_args!("this use of {name}")),
         };
         let filter = call

@@ -66,9 +66,12 @@ impl Call {
         states: &mut [Vec<State>],
         place: usize,
     ) -> Result<()> {
-        let mut values = input
-            .evaluate(std::slice::from_ref(&self.argument))?
-            .remove(0);
+        let argument = std::slice::from_ref(&self.argument);
+        let mut values = match self.kind {
+            Kind::CountDistinct => input.evaluate_keys(argument),
+            _ => input.evaluate(argument),
+        }?
+        .remove(0);
         if let Some(filter) = &self.filter {
             values = nullif(&values, &arrow::compute::not(&input.test(filter)?)?)?;
         }
@@ -234,7 +237,7 @@ impl Operator for Aggregate {
         if input.is_empty() && !(self.keys.is_empty() && self.groups.is_empty()) {
             return Ok(Delta::default());
         }
-        let keys = self.codec.encode(&input.evaluate(&self.keys)?)?;
+        let keys = self.codec.encode(&input.evaluate_keys(&self.keys)?)?;
         let (mut numbers, mut touched) = (HashMap::new(), Vec::new());
         let groups = (0..input.len().max(1)).map(|row| {
             *numbers.entry(keys.get(row)).or_insert_with(|| {

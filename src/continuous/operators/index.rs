@@ -34,7 +34,7 @@ impl KeyColumns {
                     .transpose()?)
             };
         let equal = self.equal.as_ref().map(|(expressions, codec)| {
-            let columns = rows.evaluate(expressions)?;
+            let columns = rows.evaluate_keys(expressions)?;
             let nulls = columns
                 .iter()
                 .filter(|_| !self.null_equals_null)

@@ -55,7 +55,7 @@ impl Operator for Top {
         }
         let rows = self
             .codec
-            .encode(&[input.evaluate(&self.keys)?, input.columns].concat())?;
+            .encode(&[input.evaluate_keys(&self.keys)?, input.columns].concat())?;
         for (row, &weight) in input.weights.iter().enumerate() {
             tally(&mut self.counts, rows.get(row), weight);
         }
