@@ -96,7 +96,7 @@ fn measure<T>(name: &str, build: impl FnOnce() -> T, search: impl FnOnce(&T) -> 
     let (compared, matches) = search(&index);
     let rate = OBJECTS as f64 / (started.elapsed().as_secs_f64() - building);
     let compared = compared as f64 / OBJECTS as f64;
-    println!("{name:<24}{building:>9.2}{compared:>11.1}{rate:>12.0}{matches:>9}");
+    println!("{name:<24}{building:>9.2}{compared:>11.2}{rate:>12.0}{matches:>9}");
 }
 
 pub async fn compare(workload: &Path, count: usize) -> Result<()> {

@@ -238,6 +238,6 @@ impl Compiler<'_> {
             keywords.map_or(Keywords::All, |(wanted, _)| wanted),
             self.state.config().target_partitions(),
         );
-        Ok(Index::Spatial(Box::new(matcher), subscriptions))
+        Ok(Index::Spatial(Box::new(matcher), subscriptions, Vec::new()))
     }
 }

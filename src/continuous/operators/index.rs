@@ -5,6 +5,7 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field};
 use hashbrown::HashMap;
+use smallvec::SmallVec;
 use terrane_spatial::standing::{self, Matcher, Side};
 
 use super::row_set::RowSet;
@@ -86,15 +87,22 @@ impl KeyColumns {
 /// The slots that have each key, and each slot's place among them.
 #[derive(Default)]
 pub(in crate::continuous) struct ByKey {
-    slots: HashMap<Box<[u8]>, smallvec::SmallVec<[u32; 2]>>,
+    slots: HashMap<Box<[u8]>, SmallVec<[u32; 2]>>,
     places: Vec<u32>,
 }
+
+/// The most subscriptions that are remembered for one object.
+const FEW_MATCHES: usize = 16;
+
+/// For an object's slot, the slots of the subscriptions that it matches, if they are known. An object that
+/// moves then needs no search at its old place.
+pub(in crate::continuous) type Matches = Vec<Option<SmallVec<[u32; 4]>>>;
 
 /// Sides are 0 for the left and 1 for the right.
 pub(in crate::continuous) enum Index {
     Equality([ByKey; 2]),
     /// With the side of the subscriptions.
-    Spatial(Box<Matcher>, usize),
+    Spatial(Box<Matcher>, usize, Matches),
 }
 
 fn role(side: usize, subscriptions: usize) -> Side {
@@ -108,7 +116,7 @@ fn role(side: usize, subscriptions: usize) -> Side {
 impl Index {
     /// The side to add first. Subscriptions are indexed by keyword too, so they are the quicker to search.
     pub(super) fn first_side(&self) -> usize {
-        if let Self::Spatial(_, subscriptions) = self {
+        if let Self::Spatial(_, subscriptions, _) = self {
             *subscriptions
         } else {
             0
@@ -117,7 +125,7 @@ impl Index {
 
     pub(super) fn insert(&mut self, side: usize, slots: &[u32], rows: &RowSet) {
         let own = match self {
-            Self::Spatial(matcher, subscriptions) => {
+            Self::Spatial(matcher, subscriptions, _) => {
                 return matcher.insert(role(side, *subscriptions), slots, &|slot| rows.key(slot));
             }
             Self::Equality(sides) => &mut sides[side],
@@ -133,7 +141,7 @@ impl Index {
 
     pub(super) fn remove(&mut self, side: usize, slots: &[u32], rows: &RowSet) {
         let own = match self {
-            Self::Spatial(matcher, subscriptions) => {
+            Self::Spatial(matcher, subscriptions, _) => {
                 return matcher.remove(role(side, *subscriptions), slots, &|slot| rows.key(slot));
             }
             Self::Equality(sides) => &mut sides[side],
@@ -152,11 +160,61 @@ impl Index {
         }
     }
 
-    /// Places among `keys`, each with a slot of the other side.
-    pub(super) fn probe(&self, side: usize, keys: &[&[u8]], other: &RowSet) -> Vec<(u32, u32)> {
+    /// Learns from the pairs that a probe found, given the slots that its rows now have.
+    pub(super) fn remember(&mut self, side: usize, slots: &[Option<u32>], pairs: &[(u32, u32)]) {
+        let Self::Spatial(_, subscriptions, matches) = self else {
+            return;
+        };
+        if side == *subscriptions {
+            return pairs
+                .iter()
+                .for_each(|&(_, object)| matches[object as usize] = None);
+        }
+        for &slot in slots.iter().flatten() {
+            matches.resize(matches.len().max(slot as usize + 1), None);
+            matches[slot as usize] = Some(SmallVec::new());
+        }
+        for run in pairs.chunk_by(|a, b| a.0 == b.0) {
+            if let Some(slot) = slots[run[0].0 as usize] {
+                matches[slot as usize] =
+                    (run.len() <= FEW_MATCHES).then(|| run.iter().map(|pair| pair.1).collect());
+            }
+        }
+    }
+
+    /// Places among `keys`, each with a slot of the other side. One place's pairs are together. `slots` has
+    /// those of the rows that are already there.
+    pub(super) fn probe(
+        &self,
+        side: usize,
+        keys: &[&[u8]],
+        slots: &[Option<u32>],
+        other: &RowSet,
+    ) -> Vec<(u32, u32)> {
         match self {
-            Self::Spatial(matcher, subscriptions) => {
-                matcher.probe(role(side, *subscriptions), keys, &|slot| other.key(slot))
+            Self::Spatial(matcher, subscriptions, matches) => {
+                let (mut pairs, mut places, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
+                for (place, (&key, slot)) in (0..).zip(keys.iter().zip(slots)) {
+                    match slot
+                        .filter(|_| side != *subscriptions)
+                        .and_then(|slot| matches[slot as usize].as_ref())
+                    {
+                        Some(known) => pairs.extend(known.iter().map(|&slot| (place, slot))),
+                        None => {
+                            places.push(place);
+                            unknown.push(key);
+                        }
+                    }
+                }
+                let found = matcher.probe(role(side, *subscriptions), &unknown, &|slot| {
+                    other.key(slot)
+                });
+                pairs.extend(
+                    found
+                        .into_iter()
+                        .map(|(among, slot)| (places[among as usize], slot)),
+                );
+                pairs
             }
             Self::Equality(sides) => {
                 let partners = |(place, key): (u32, &&[u8])| {

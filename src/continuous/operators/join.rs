@@ -17,7 +17,6 @@ use crate::continuous::delta::{Delta, Expression, unread_column};
 
 /// The rows that are searched for at once. Their candidates are in memory together.
 const PROBES_AT_ONCE: usize = 1 << 15;
-const WARMED_AT_ONCE: usize = 64;
 
 pub(in crate::continuous) struct Join {
     inputs: [Input; 2],
@@ -125,7 +124,10 @@ impl Join {
             .zip(changes)
             .filter_map(|(place, (record, _))| Some((place, record.key()?)))
             .unzip();
-        let mut pairs = self.index.probe(side, &keys, &self.rows[other]);
+        let records = places.iter().map(|&place| changes[place as usize].0);
+        let slots = self.rows[side].find(records);
+        let found = self.index.probe(side, &keys, &slots, &self.rows[other]);
+        let mut pairs = found.clone();
         pairs
             .iter_mut()
             .for_each(|(own, _)| *own = places[*own as usize]);
@@ -186,36 +188,30 @@ impl Join {
                 .map(|(&(record, weight), &partners)| (record, weight, partners > 0));
             out.push(self.lone(side, rows.collect())?);
         }
-        self.keep(
-            side,
-            places.iter().map(|&place| {
-                (
-                    changes[place as usize],
-                    partners.get(place as usize).copied(),
-                )
-            }),
-        );
+        let kept = places.iter().zip(slots).map(|(&place, slot)| {
+            (
+                changes[place as usize],
+                slot,
+                partners.get(place as usize).copied(),
+            )
+        });
+        let slots = self.keep(side, kept);
+        self.index.remember(side, &slots, &found);
         Ok(())
     }
 
-    /// Notes the changes to rows that have keys, each with its number of partners if those are counted.
+    /// Notes the changes to rows that have keys, each with its slot if it has one, and its number of
+    /// partners if those are counted. Returns the slots of the rows that remain.
     fn keep<'a>(
         &mut self,
         side: usize,
-        changes: impl Iterator<Item = ((Record<'a>, i64), Option<i64>)>,
-    ) {
+        changes: impl Iterator<Item = ((Record<'a>, i64), Option<u32>, Option<i64>)>,
+    ) -> Vec<Option<u32>> {
+        let mut remaining = Vec::new();
         let (rows, mut added, mut removed) = (&mut self.rows[side], Vec::new(), Vec::new());
-        let changes = changes.collect_vec();
-        for (place, &((record, weight), partners)) in changes.iter().enumerate() {
-            if place % WARMED_AT_ONCE == 0 {
-                rows.warm(
-                    changes[place..]
-                        .iter()
-                        .take(WARMED_AT_ONCE)
-                        .map(|change| change.0.0),
-                );
-            }
-            let slot = rows.add(record, weight);
+        for ((record, weight), slot, partners) in changes {
+            let slot = rows.add(record, slot, weight);
+            remaining.push((rows.count(slot) != 0).then_some(slot));
             match rows.count(slot) {
                 0 => removed.push(slot),
                 count if count == weight => added.push(slot),
@@ -229,6 +225,7 @@ impl Join {
         self.index.remove(side, &removed, rows);
         self.index.insert(side, &added, rows);
         removed.into_iter().for_each(|slot| rows.release(slot));
+        remaining
     }
 }
 

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use terrane_spatial::standing::{NearestTest, Neighbours};
 
 use super::join::{changes_of, in_order};
-use super::row_set::{Input, Record, RowSet};
+use super::row_set::{Changes, Input, Record, RowSet};
 use super::{KeyColumns, Operator};
 use crate::Result;
 use crate::continuous::delta::Delta;
@@ -38,19 +38,22 @@ impl NearestJoin {
     }
 }
 
+/// The changes to rows that have keys, those that go first, each with its slot if it has one.
+fn located<'a>(changes: &'a Changes, rows: &RowSet) -> Vec<((Record<'a>, i64), Option<u32>)> {
+    let mut changes = [-1, 1].map(|sign| changes.with_sign(sign)).concat();
+    changes.retain(|(record, _)| record.key().is_some());
+    let slots = rows.find(changes.iter().map(|change| change.0));
+    changes.into_iter().zip(slots).collect()
+}
+
 impl Operator for NearestJoin {
     fn step(&mut self, tables: &mut [Delta]) -> Result<Delta> {
         let (side, mut touched, mut gone) = (self.side, Vec::new(), Vec::new());
         let [probes, rows] =
             [side, 1 - side].map(|side| changes_of(&mut self.inputs, &self.keys, side, tables));
         let (probes, rows) = (probes?, rows?);
-        let has_key = |(record, _): &(Record, i64)| record.key().is_some();
-        for (record, weight) in [-1, 1]
-            .into_iter()
-            .flat_map(|sign| rows.with_sign(sign))
-            .filter(has_key)
-        {
-            let slot = self.rows.add(record, weight);
+        for ((record, weight), slot) in located(&rows, &self.rows) {
+            let slot = self.rows.add(record, slot, weight);
             let (key, count) = (self.rows.key(slot), self.rows.count(slot));
             self.index.watchers(key, &mut touched);
             if count == 0 || count == weight {
@@ -61,12 +64,8 @@ impl Operator for NearestJoin {
                 touched = touched.into_iter().sorted_unstable().dedup().collect();
             }
         }
-        for (record, weight) in [-1, 1]
-            .into_iter()
-            .flat_map(|sign| probes.with_sign(sign))
-            .filter(has_key)
-        {
-            touched.push(self.probes.add(record, weight));
+        for ((record, weight), slot) in located(&probes, &self.probes) {
+            touched.push(self.probes.add(record, slot, weight));
         }
 
         let (touched, mut out) = (

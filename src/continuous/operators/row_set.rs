@@ -14,6 +14,7 @@ use crate::continuous::delta::{Codec, Delta, net, unread_column};
 
 /// In place of a key's length: the row matches nothing.
 const NO_KEY: u32 = u32::MAX;
+const FOUND_AT_ONCE: usize = 64;
 
 /// A row as it is kept.
 #[derive(Clone, Copy)]
@@ -205,47 +206,70 @@ impl RowSet {
         self.slots[slot as usize].count
     }
 
-    /// Brings into the cache what [`Self::add`] will read. In loops of their own, the waits for memory overlap.
-    pub fn warm<'a>(&self, records: impl Iterator<Item = Record<'a>>) {
-        let hashes = records
-            .map(|Record(bytes)| self.hasher.hash_one(bytes) as u32)
-            .collect_vec();
-        let found = hashes.iter().filter_map(|&hash| {
-            self.by_record
-                .find(spread(hash), |&(_, other)| other == hash)
-        });
-        let kept = found
-            .collect_vec()
-            .into_iter()
-            .map(|&(slot, _)| &*self.slots[slot as usize].bytes);
-        std::hint::black_box(kept.fold(0, |sum, bytes| sum ^ bytes[0] ^ bytes[bytes.len() - 1]));
+    /// The slot of each record that is there. In loops of their own, the waits for memory overlap.
+    pub fn find<'a>(&self, records: impl Iterator<Item = Record<'a>>) -> Vec<Option<u32>> {
+        let mut slots = Vec::new();
+        for block in &records.chunks(FOUND_AT_ONCE) {
+            let hashed = block
+                .map(|Record(bytes)| (bytes, self.hasher.hash_one(bytes) as u32))
+                .collect_vec();
+            let alike = hashed.iter().filter_map(|&(_, hash)| {
+                self.by_record
+                    .find(spread(hash), |&(_, other)| other == hash)
+            });
+            let kept = alike
+                .collect_vec()
+                .into_iter()
+                .map(|&(slot, _)| &*self.slots[slot as usize].bytes);
+            std::hint::black_box(
+                kept.fold(0, |sum, bytes| sum ^ bytes[0] ^ bytes[bytes.len() - 1]),
+            );
+            let slot = |(bytes, hash): (&[u8], u32)| {
+                Some(
+                    self.by_record
+                        .find(spread(hash), |entry| {
+                            entry.1 == hash && *self.slots[entry.0 as usize].bytes == *bytes
+                        })?
+                        .0,
+                )
+            };
+            slots.extend(hashed.into_iter().map(slot));
+        }
+        slots
     }
 
-    /// Changes a record's count, and returns its slot. At a count of 0 it stays until it is released.
-    pub fn add(&mut self, Record(bytes): Record, weight: i64) -> u32 {
-        let hash = self.hasher.hash_one(bytes) as u32;
-        let is_it = |&(slot, other): &(u32, u32)| {
-            other == hash && *self.slots[slot as usize].bytes == *bytes
+    /// Changes a record's count, given what [`Self::find`] gave for it, and returns its slot. At a count
+    /// of 0 it stays until it is released.
+    pub fn add(&mut self, record: Record, slot: Option<u32>, weight: i64) -> u32 {
+        let Some(slot) = slot else {
+            return self.insert(record, weight);
         };
-        let slot = match self
-            .by_record
-            .entry(spread(hash), is_it, |&(_, hash)| spread(hash))
-        {
-            hashbrown::hash_table::Entry::Occupied(found)
-                if self.slots[found.get().0 as usize].count + weight == 0 =>
-            {
-                found.remove().0.0
-            }
-            hashbrown::hash_table::Entry::Occupied(found) => found.get().0,
-            hashbrown::hash_table::Entry::Vacant(vacant) => {
-                let slot = self.free.pop().unwrap_or(self.slots.len() as u32);
-                self.slots
-                    .resize_with(self.slots.len().max(slot as usize + 1), Slot::default);
-                self.slots[slot as usize].bytes = bytes.into();
-                vacant.insert((slot, hash)).get().0
-            }
+        let own = &mut self.slots[slot as usize];
+        own.count += weight;
+        if own.count == 0 {
+            let hash = spread(self.hasher.hash_one(&*own.bytes) as u32);
+            drop(
+                self.by_record
+                    .find_entry(hash, |&(other, _)| other == slot)
+                    .map(|found| found.remove()),
+            );
+        }
+        slot
+    }
+
+    fn insert(&mut self, Record(bytes): Record, count: i64) -> u32 {
+        let (slot, hash) = (
+            self.free.pop().unwrap_or(self.slots.len() as u32),
+            self.hasher.hash_one(bytes) as u32,
+        );
+        self.slots
+            .resize_with(self.slots.len().max(slot as usize + 1), Slot::default);
+        self.slots[slot as usize] = Slot {
+            bytes: bytes.into(),
+            count,
         };
-        self.slots[slot as usize].count += weight;
+        self.by_record
+            .insert_unique(spread(hash), (slot, hash), |&(_, hash)| spread(hash));
         slot
     }
 

@@ -4,7 +4,9 @@
 //! each axis. Small boxes all go to the *floor* level, which the grid chooses from their density: looking a
 //! cell up costs as much as scanning several entries. Levels are two apart for the same reason.
 
-use hashbrown::HashMap;
+use std::hash::BuildHasher;
+
+use hashbrown::{DefaultHashBuilder, HashTable};
 use itertools::{Itertools, iproduct};
 use smallvec::SmallVec;
 
@@ -87,7 +89,8 @@ pub(super) struct Grid {
     floor: Option<i32>,
     /// Those in use, each with its number of entries.
     levels: SmallVec<[(i32, u32); 3]>,
-    cells: HashMap<Cell, Vec<Entry>>,
+    cells: HashTable<(Cell, Vec<Entry>)>,
+    hasher: DefaultHashBuilder,
     count: usize,
     /// How many more may be added before the floor is chosen again.
     patience: usize,
@@ -96,17 +99,19 @@ pub(super) struct Grid {
 /// Brings into the cache the entries that lie at these windows' corners. A search waits for memory at
 /// each step, while here the waits of many overlap.
 pub(super) fn warm<'a>(searches: impl Iterator<Item = (&'a Grid, &'a Window)>) {
-    let mut lists = Vec::with_capacity(searches.size_hint().0 * 2);
+    // No loop branches on what it has just asked memory for.
+    let (mut lists, mut lookups) = (Vec::new(), Vec::with_capacity(searches.size_hint().0 * 2));
     for (grid, window) in searches {
         lists.extend(grid.floor.is_none().then_some(&grid.few[..]));
         for &(level, _) in &grid.levels {
-            lists.extend(
+            lookups.push(
                 grid.cells
-                    .get(&cell_of(window.min, level))
-                    .map(Vec::as_slice),
+                    .iter_hash(grid.hasher.hash_one(cell_of(window.min, level))),
             );
         }
     }
+    let cells = lookups.iter_mut().filter_map(Iterator::next).collect_vec();
+    lists.extend(cells.into_iter().map(|(_, entries)| &entries[..]));
     let mut sum = 0;
     for entries in lists {
         // Two to a line of the cache. The processor sees a longer run coming.
@@ -151,10 +156,13 @@ impl Grid {
             Some((_, count)) => *count += 1,
             None => self.levels.push((level, 1)),
         }
-        entry
-            .window
-            .cells(level)
-            .for_each(|cell| self.cells.entry(cell).or_default().push(entry));
+        for cell in entry.window.cells(level) {
+            let hash = |cell: &Cell| self.hasher.hash_one(cell);
+            let found =
+                self.cells
+                    .entry(hash(&cell), |(own, _)| *own == cell, |(own, _)| hash(own));
+            found.or_insert((cell, Vec::new())).get_mut().1.push(entry);
+        }
     }
 
     /// The window must be the one that the slot was added with.
@@ -174,15 +182,25 @@ impl Grid {
             *count > 0
         });
         for cell in window.cells(level) {
-            if self.cells.get_mut(&cell).is_some_and(remove) {
-                self.cells.remove(&cell);
+            if let Ok(mut found) = self
+                .cells
+                .find_entry(self.hasher.hash_one(cell), |(own, _)| *own == cell)
+                && remove(&mut found.get_mut().1)
+            {
+                found.remove();
             }
         }
     }
 
+    #[inline]
+    fn find(&self, cell: Cell) -> Option<&(Cell, Vec<Entry>)> {
+        self.cells
+            .find(self.hasher.hash_one(cell), |(own, _)| *own == cell)
+    }
+
     /// Each entry once.
     fn entries(&self) -> impl Iterator<Item = &Entry> {
-        let filed = self.cells.iter().flat_map(|(&cell, entries)| {
+        let filed = self.cells.iter().flat_map(|&(cell, ref entries)| {
             entries
                 .iter()
                 .filter(move |entry| cell_of(entry.window.min, cell.0) == cell)
@@ -250,7 +268,7 @@ impl Grid {
         for &(level, _) in &self.levels {
             let (first, last) = (cell_of(window.min, level), cell_of(window.max, level));
             if first == last {
-                let entries = self.cells.get(&first).map_or(&[][..], Vec::as_slice);
+                let entries = self.find(first).map_or(&[][..], |(_, entries)| entries);
                 entries
                     .iter()
                     .filter(|entry| entry.window.meets(window))
@@ -258,7 +276,7 @@ impl Grid {
                 continue;
             }
             // A pair belongs to the cell that has the lowest corner of what their boxes share.
-            let mut scan = |(cell, entries): (&Cell, &Vec<Entry>)| {
+            let mut scan = |(cell, entries): &(Cell, Vec<Entry>)| {
                 let is_here = |entry: &Entry| {
                     cell_of(
                         std::array::from_fn(|i| entry.window.min[i].max(window.min[i])),
@@ -279,7 +297,7 @@ impl Grid {
                     .for_each(&mut scan),
                 false => window
                     .cells(level)
-                    .filter_map(|cell| self.cells.get_key_value(&cell))
+                    .filter_map(|cell| self.find(cell))
                     .for_each(&mut scan),
             }
         }
