@@ -16,11 +16,13 @@ Names and answers are PostGIS's, except where an entry says otherwise. A NULL ar
 NULLs. Measures ignore Z. `spatial` means a geometry or a geography, an `srid` is a constant integer, and an argument in
 brackets may be left out.
 
-Three differences hold throughout:
+These differences hold throughout:
 
 - A collection's empty members are kept, and change no answer. PostGIS drops them in some functions and counts them in others.
 - A collection's overlapping polygons are merged before it is related or overlaid, which rounds the points where they cross.
 - Where two vertices are equally good, or a number is halfway between two, the choice may be the other one.
+- Degenerate input may give another result: a repeated vertex, a part with no length, a point exactly on a line that is
+  cut elsewhere, or the buffer of a line that turns back on itself.
 ";
 
 impl Definition {
