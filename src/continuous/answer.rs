@@ -12,8 +12,8 @@ use hashbrown::HashMap;
 use itertools::Itertools;
 use smallvec::SmallVec;
 use terrane_store::{
-    ClockKind, Column, Continuous, Definition, Derivation, EventTime, HIDDEN, Transaction,
-    is_storable,
+    ClockKind, Column, Continuous, Definition, Derivation, EventTime, HIDDEN, Table, TableId,
+    Transaction, is_storable,
 };
 
 use super::delta::{Codec, Delta, net};
@@ -98,6 +98,14 @@ pub(crate) fn define_tables(
     })
 }
 
+/// A query's answer or log, as far as the commit has been made.
+pub(super) fn hidden_table<'a>(commit: &'a Derivation, id: TableId) -> &'a Arc<Table> {
+    commit
+        .after()
+        .table_by_id(id)
+        .expect("it is dropped with its query")
+}
+
 /// The stored answer, by row.
 pub(super) struct Answer {
     tables: Continuous,
@@ -110,10 +118,7 @@ pub(super) struct Answer {
 
 impl Answer {
     pub async fn load(commit: &Derivation<'_, '_>, tables: Continuous) -> Result<Self> {
-        let table = commit
-            .after()
-            .table_by_id(tables.answer)
-            .expect("it is dropped with its query");
+        let table = hidden_table(commit, tables.answer);
         let (_, mut columns) =
             read_all(&commit.reader(table), &table.definition().column_ids()).await?;
         let serials = columns.pop().expect("it has a key");
@@ -231,15 +236,12 @@ impl Answer {
                 .delete(answer, &[Arc::new(Int64Array::from(gone))])
                 .await?;
         }
-        let table = |commit: &Derivation, id| {
-            commit
-                .after()
-                .table_by_id(id)
-                .expect("it is dropped with its query")
-                .clone()
-        };
+
         let batch = |commit: &Derivation, id, columns| {
-            RecordBatch::try_new(table(commit, id).definition().schema().clone(), columns)
+            RecordBatch::try_new(
+                hidden_table(commit, id).definition().schema().clone(),
+                columns,
+            )
         };
         if exits < count {
             let serials: ArrayRef =
@@ -255,10 +257,10 @@ impl Answer {
         // The answer has no use for its clock, which keeps the commit of its last change instead.
         let (number, previous) = (
             commit.after().commit() as i64,
-            table(commit, answer).clock().max(0),
+            hidden_table(commit, answer).clock().max(0),
         );
         commit.advance_clock(answer, number)?;
-        let now = commit.now().max(table(commit, changes).clock());
+        let now = commit.now().max(hidden_table(commit, changes).clock());
         let diffs = (0..count).map(|row| if row < exits { -1 } else { 1 });
         let first: [ArrayRef; 2] = [
             Arc::new(Int64Array::from_value(number, count)),

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use async_trait::async_trait;
 use datafusion::execution::SessionState;
 use itertools::Itertools;
-use terrane_store::{Derivation, Deriver, Snapshot, Store, Table, TableId, Transaction};
+use terrane_store::{Derivation, Deriver, Snapshot, Store, TableId, Transaction};
 
 use super::standing::Standing;
 use crate::table::{find_table, find_view};
@@ -133,18 +133,13 @@ impl Keeper {
                 }
             }
         }
-        let is_written = |table: &&Arc<Table>| {
-            commit
-                .before()
-                .table_by_id(table.id())
-                .is_none_or(|before| !Arc::ptr_eq(before, table))
-        };
-        let mut written: BTreeSet<_> = commit
-            .after()
-            .tables()
-            .filter(is_written)
-            .map(|table| table.id())
-            .collect();
+        // Before the clocks move, since that changes tables too.
+        let mut the_writers = BTreeSet::new();
+        for (&id, (_, query)) in queries.iter() {
+            if query.follows_from(commit, &the_writers) {
+                the_writers.insert(id);
+            }
+        }
         // Every clock first, since queries share tables.
         let now = commit.now();
         let due = queries
@@ -157,8 +152,7 @@ impl Keeper {
             commit.advance_clock(table, now)?;
         }
         for (&id, (name, query)) in queries {
-            let (next_expiry, is_the_writers) = (query.next_expiry, query.follows_from(&written));
-            written.extend(is_the_writers.then_some(id));
+            let next_expiry = query.next_expiry;
             let outcome =
                 stack::guarded_future(query.stack_bytes, query.step(commit, &self.state)).await;
             if !matches!(outcome, Ok(false)) || next_expiry != query.next_expiry {
@@ -167,7 +161,8 @@ impl Keeper {
             match outcome {
                 // Time cannot be refused as a write can. An error in a value comes before the step has written.
                 Err(error)
-                    if !is_the_writers && matches!(&error.sqlstate()[..2], "21" | "22" | "54") =>
+                    if !the_writers.contains(&id)
+                        && matches!(&error.sqlstate()[..2], "21" | "22" | "54") =>
                 {
                     query.suspend(commit, &self.state, &error).await
                 }

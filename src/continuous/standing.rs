@@ -12,7 +12,7 @@ use terrane_store::{
     Transaction, View,
 };
 
-use super::answer::Answer;
+use super::answer::{Answer, hidden_table};
 use super::compile::{Program, Source};
 use super::delta::Delta;
 use crate::error::refuse;
@@ -70,15 +70,16 @@ impl Source {
         Some(self.window.into_iter().fold(reader, TableReader::within))
     }
 
+    fn is_changed(&self, commit: &Derivation) -> bool {
+        let [before, after] =
+            [commit.before(), commit.after()].map(|snapshot| snapshot.table_by_id(self.table));
+        !before.zip(after).is_some_and(|(a, b)| Arc::ptr_eq(a, b))
+    }
+
     /// Brings `next_expiry` forward if a new row expires sooner.
     async fn delta(&self, commit: &Derivation<'_, '_>, next_expiry: &mut i64) -> Result<Delta> {
-        let is_same = commit
-            .before()
-            .table_by_id(self.table)
-            .zip(commit.after().table_by_id(self.table))
-            .is_some_and(|(a, b)| Arc::ptr_eq(a, b));
-        let (false, Some(before), Some(after)) = (
-            is_same,
+        let (true, Some(before), Some(after)) = (
+            self.is_changed(commit),
             self.reader(commit, commit.before()),
             self.reader(commit, commit.after()),
         ) else {
@@ -139,11 +140,7 @@ impl Standing {
             }
             // A column that it reads has taken an SRID.
             for (table, place) in [(tables.answer, place), (tables.changes, place + 2)] {
-                let definition = commit
-                    .after()
-                    .table_by_id(table)
-                    .expect("it is dropped with its query")
-                    .definition();
+                let definition = hidden_table(commit, table).definition();
                 if SpatialType::of(&field) != SpatialType::of(definition.schema().field(place)) {
                     commit.redefine_table(
                         table,
@@ -175,10 +172,7 @@ impl Standing {
         commit: &mut Derivation<'_, '_>,
         change: impl FnOnce(&mut Status),
     ) -> Result<()> {
-        let answer = commit
-            .after()
-            .table_by_id(self.tables.answer)
-            .expect("it is dropped with its query");
+        let answer = hidden_table(commit, self.tables.answer);
         let mut status = Status::of(answer);
         change(&mut status);
         if status != Status::of(answer) {
@@ -187,14 +181,14 @@ impl Standing {
         Ok(())
     }
 
-    /// Whether the commit made the query, or wrote one of these tables that it reads.
-    pub fn follows_from(&self, written: &BTreeSet<TableId>) -> bool {
+    /// Whether the commit made the query or wrote a table that it reads, or it reads one of these answers.
+    pub fn follows_from(&self, commit: &Derivation, answers: &BTreeSet<TableId>) -> bool {
         self.is_stale
             || self
                 .program
                 .sources
                 .iter()
-                .any(|source| written.contains(&source.table))
+                .any(|source| source.is_changed(commit) || answers.contains(&source.table))
     }
 
     /// Leaves the answer as it is after a step has failed, until a change to its tables lets one succeed.

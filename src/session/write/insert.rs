@@ -199,16 +199,13 @@ impl Execution<'_> {
             for row in &mut values.rows {
                 feed.expect_columns(row.content.len())?;
                 target.expand_defaults(&places, &mut row.content)?;
-                for (cell, spatial) in row
-                    .content
-                    .iter_mut()
-                    .zip(&spatial)
-                    .filter(|(_, spatial)| spatial.is_some())
-                {
-                    *cell = as_spatial(
-                        std::mem::replace(cell, ast::Expr::value(ast::Value::Null)),
-                        *spatial,
-                    );
+                for (cell, spatial) in row.content.iter_mut().zip(&spatial) {
+                    if let Some(spatial) = *spatial {
+                        *cell = as_spatial(
+                            std::mem::replace(cell, ast::Expr::value(ast::Value::Null)),
+                            spatial,
+                        );
+                    }
                 }
             }
             // Each value is cast to its column, and not first to a type that its rows have in common.
@@ -290,8 +287,8 @@ fn resolution<'a>(insert: &'a Insert, target: &Target) -> Result<Resolution<'a>>
 }
 
 /// Without this cast, VALUES would copy a geometry's text as bytes.
-fn as_spatial(value: ast::Expr, spatial: Option<SpatialType>) -> ast::Expr {
-    let name = if spatial.is_some_and(|spatial| spatial.is_geography) {
+fn as_spatial(value: ast::Expr, spatial: SpatialType) -> ast::Expr {
+    let name = if spatial.is_geography {
         "geography"
     } else {
         "geometry"
