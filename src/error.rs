@@ -205,6 +205,9 @@ impl Error {
         if let Some(spatial) = chain.clone().find_map(|error| error.downcast_ref()) {
             return Self::from_spatial(spatial);
         }
+        if let Some(mining) = chain.clone().find_map(|error| error.downcast_ref()) {
+            return Self::from_mining(mining);
+        }
         let io_kind = chain.find_map(|error| Some(error.downcast_ref::<std::io::Error>()?.kind()));
         if let Some(error) = error.downcast_ref::<DataFusionError>() {
             return Self::from_datafusion(error.find_root());
@@ -227,6 +230,17 @@ impl Error {
             BadCall(_) => ErrorKind::Invalid,
             TooLarge(_) => ErrorKind::TooComplex,
             _ => ErrorKind::BadData,
+        };
+        kind.because(error.to_string())
+    }
+
+    fn from_mining(error: &terrane_mining::Error) -> Self {
+        use terrane_mining::Error::*;
+        let kind = match error {
+            BadArgument(_) => ErrorKind::BadOption,
+            TooLarge(_) => ErrorKind::TooComplex,
+            OutOfMemory => ErrorKind::OutOfMemory,
+            _ => ErrorKind::Invalid,
         };
         kind.because(error.to_string())
     }

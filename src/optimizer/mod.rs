@@ -44,7 +44,7 @@ pub(crate) fn build_state(builder: SessionStateBuilder) -> Result<SessionState> 
     for rule in rules.filter(|rule| rule.name() == LateProjections.name()) {
         *rule = Arc::new(LateProjections);
     }
-    let mut state = terrane_spatial::extend(builder).build();
+    let mut state = terrane_mining::extend(terrane_spatial::extend(builder)).build();
     for function in exact_sum::functions() {
         state.register_udaf(Arc::new(function))?;
     }

@@ -20,7 +20,8 @@ use crate::table::{StoredTable, find_table, find_view, stored_name};
 
 impl Database {
     /// Makes the tables and views, present and future, readable in `context`'s default schema, and adds
-    /// `recent()`, `changes()` and the spatial types, functions and joins. The context's own tables stay, and win if a name is in both.
+    /// `recent()`, `changes()`, mining, and the spatial types, functions and joins. The context's own tables
+    /// stay, and win if a name is in both.
     ///
     /// Each mention of a table reads the newest commit, and counts toward the table's layout. Queries
     /// follow that context's rules, for names and for arithmetic. The context keeps the database open.
@@ -49,7 +50,8 @@ impl Database {
         context.register_udtf("changes", Arc::new(Changes(self.clone())));
         let builder = SessionStateBuilder::new_from_existing(context.state())
             .with_session_id(context.session_id());
-        *context.state_ref().write() = terrane_spatial::extend(builder).build();
+        *context.state_ref().write() =
+            terrane_mining::extend(terrane_spatial::extend(builder)).build();
         Ok(())
     }
 }

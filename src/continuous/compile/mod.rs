@@ -10,17 +10,19 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, TableReference};
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
+use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::logical_expr::{
     self as logical, Expr, FetchType, LogicalPlan, SkipType, Volatility,
 };
 use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_expr::utils::collect_columns;
 use itertools::Itertools;
+use terrane_mining::Mining;
 use terrane_store::{ColumnId, TableId};
 
 use super::delta::{Codec, Delta, Expression};
 use super::operators::{
-    Aggregate, Call, Constant, Filter, Kind, Node, Projection, Scan, Top, Union,
+    Aggregate, Call, Constant, Filter, Kind, Node, Projection, Scan, SlidingMiner, Top, Union,
 };
 use crate::error::refuse;
 use crate::plan::Planned;
@@ -197,6 +199,8 @@ impl Compiler<'_> {
     fn compile(&mut self, plan: &LogicalPlan, is_read: &[bool]) -> Result<Node> {
         if let Some(join) = terrane_spatial::nearest_join(plan) {
             return self.join(join, is_read);
+        } else if let Some(call) = Mining::of(plan) {
+            return self.mining(call, is_read);
         }
         Ok(match plan {
             LogicalPlan::SubqueryAlias(alias) => self.compile(&alias.input, is_read)?,
@@ -292,6 +296,25 @@ impl Compiler<'_> {
                 );
             }
         })
+    }
+
+    fn mining(&mut self, call: &Mining, is_read: &[bool]) -> Result<Node> {
+        self.note(format_args!("Sliding window: {call}"));
+        let memory =
+            MemoryConsumer::new("Sliding window").register(&self.state.runtime_env().memory_pool);
+        let window = call.window(
+            is_read.iter().positions(|&is_read| is_read).collect(),
+            self.state.config().target_partitions(),
+            memory,
+        )?;
+        Ok(Box::new(SlidingMiner {
+            input: self.input(
+                call.input(),
+                &vec![true; call.input().schema().fields().len()],
+            )?,
+            window: window.into(),
+            is_read: is_read.to_vec(),
+        }))
     }
 
     fn top(&mut self, sort: &logical::Sort, range: [usize; 2]) -> Result<Node> {
