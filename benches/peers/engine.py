@@ -15,6 +15,12 @@ THREADS = 2
 csv.field_size_limit(1 << 30)
 
 
+def peak_bytes(process: int) -> int:
+    """The most memory that a process has had, on Linux."""
+    status = Path(f"/proc/{process}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024
+
+
 class Refused(Exception):
     """A statement failed."""
 
@@ -34,8 +40,8 @@ class Answer:
 class Terrane:
     """One process, with one session."""
 
-    def __init__(self, database: Path | str, *options: str) -> None:
-        flags = ["--format=csv", "--no-header", "--timer", "--keep-going", f"--threads={THREADS}"]
+    def __init__(self, database: Path | str, *options: str, threads: int = THREADS) -> None:
+        flags = ["--format=csv", "--no-header", "--timer", "--keep-going", f"--threads={threads}"]
         self.process = subprocess.Popen(
             [BINARY, database, *flags, *options],
             stdin=subprocess.PIPE,
@@ -57,6 +63,10 @@ class Terrane:
                 raise Refused(line.strip())
             lines.append(line)
         raise RuntimeError(f"terrane ended during {sql[:200]}: {''.join(lines)[-500:]}")
+
+    def peak_bytes(self) -> int:
+        """The most memory that the process has had, on Linux."""
+        return peak_bytes(self.process.pid)
 
     def __enter__(self) -> Self:
         return self

@@ -9,6 +9,7 @@ mod files;
 mod fixture;
 mod kills;
 mod layouts;
+mod mining;
 mod s3;
 mod scripts;
 mod spatial_files;

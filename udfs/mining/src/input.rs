@@ -11,7 +11,7 @@ use crate::dictionary::Dictionary;
 use crate::error::refuse;
 use crate::sets::{Sets, bytes_of};
 
-/// The most baskets, and the most items in all of them together. Counts and places are 32 bits.
+/// The most baskets and items in them, together. Counts and places are 32 bits.
 pub(crate) const MOST_VALUES: usize = 4_000_000_000;
 /// Stands for a NULL item.
 pub(crate) const NO_ITEM: u32 = u32::MAX;
@@ -191,10 +191,10 @@ impl Gatherer {
                 .pairs(columns, |_, basket, item| self.pairs.push((basket, item)))?,
         }
         let Baskets { sets, .. } = &self.baskets;
-        if sets.len().max(sets.items.len()).max(self.pairs.len()) > MOST_VALUES {
+        if sets.len() + sets.items.len() + 2 * self.pairs.len() > MOST_VALUES {
             refuse!(
                 TooLarge,
-                "at most {MOST_VALUES} baskets, or items in all baskets together, can be mined; mine a sample"
+                "at most {MOST_VALUES} baskets and items together can be mined; mine a sample"
             );
         }
         Ok(())
@@ -217,6 +217,6 @@ impl Gatherer {
 
     /// With room for the copy that the search makes.
     pub fn bytes(&self) -> usize {
-        self.reader.bytes() + 2 * (self.baskets.sets.bytes() + bytes_of(&self.pairs))
+        self.reader.bytes() + 4 * self.baskets.sets.bytes() + 3 * bytes_of(&self.pairs)
     }
 }

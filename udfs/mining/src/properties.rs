@@ -219,6 +219,7 @@ async fn every_representation_equals_brute_force() {
         (600, 90, 0.02, 7, 8, 99),  // lists, then masks, with a ledger
         (400, 700, 0.01, 6, 2, 99), // lists under lists
         (24, 80, 0.6, 4, 9, 3),     // N-lists, joined
+        (160, 70, 0.6, 4, 50, 3),   // wide masks
         (100, 75, 0.25, 4, 9, 99),  // N-lists, then masks
     ];
     for (seed, (count, items, noise, pattern, min_count, most)) in shapes

@@ -1,4 +1,4 @@
-//! Many small sets of numbers in one allocation: baskets, itemsets, or the baskets of each item.
+//! Many small sets of numbers in one allocation: baskets or itemsets.
 
 /// Sets in the order that they were added.
 #[derive(Clone, Debug)]
@@ -51,20 +51,6 @@ impl Sets {
         self.close();
     }
 
-    /// Adds the numbers of these items to the open set, except those that are `u32::MAX`.
-    #[inline]
-    pub fn extend_mapped(&mut self, items: &[u32], numbers: &[u32]) {
-        // With no branch, since which items are kept is hard to predict.
-        let start = self.items.len();
-        self.items.extend_from_slice(items);
-        let (room, mut kept) = (&mut self.items[start..], 0);
-        for &item in items {
-            room[kept] = numbers[item as usize];
-            kept += usize::from(room[kept] != u32::MAX);
-        }
-        self.items.truncate(start + kept);
-    }
-
     pub fn sort_each(&mut self) {
         for ends in self.starts.windows(2) {
             sort(&mut self.items[ends[0]..ends[1]]);
@@ -97,20 +83,24 @@ impl Sets {
         });
     }
 
-    /// Refills these with the sets that each item is in, for as many of the first items as have a count.
-    /// Each of `sets` is in order.
-    pub fn invert(&mut self, sets: &Self, counts: &[u32]) {
-        let pairs = sets.iter().zip(0..).flat_map(|(set, number)| {
-            set.iter()
-                .take_while(|&&item| (item as usize) < counts.len())
-                .map(move |&item| (item, number))
-        });
-        self.scatter(counts.iter().copied(), pairs);
-    }
-
     pub fn bytes(&self) -> usize {
         bytes_of(&self.starts) + bytes_of(&self.items)
     }
+}
+
+/// Appends the numbers of these items, except those that are `u32::MAX`.
+#[inline]
+pub(crate) fn extend_mapped(into: &mut Vec<u32>, items: &[u32], numbers: &[u32]) {
+    // With no branch, since which items are kept is hard to predict.
+    let start = into.len();
+    into.extend_from_slice(items);
+    let (room, mut kept) = (&mut into[start..], 0);
+    for &item in items {
+        let number = numbers[item as usize];
+        room[kept] = number;
+        kept += usize::from(number != u32::MAX);
+    }
+    into.truncate(start + kept);
 }
 
 /// Sorts a set. Small numbers, as dense baskets have, are sorted by setting their bits and reading them back.

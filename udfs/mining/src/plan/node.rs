@@ -14,6 +14,8 @@ use datafusion::logical_expr::{
     Expr, Extension, LogicalPlan, LogicalPlanBuilder, UserDefinedLogicalNodeCore,
 };
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor};
+use sqlparser::dialect::GenericDialect;
+use sqlparser::parser::Parser;
 
 use super::arguments::{self, Function};
 use crate::error::refuse;
@@ -54,10 +56,9 @@ impl RelationPlanner for MiningFunctions {
         let Some((function, alias, given)) = ours else {
             return Ok(RelationPlanning::Original(Box::new(relation)));
         };
-        let [
-            FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Subquery(query))),
-            named @ ..,
-        ] = &given[..]
+        let Some((query, named)) = given
+            .split_first()
+            .and_then(|(first, named)| Some((query_of(first)?, named)))
         else {
             refuse!(
                 BadCall,
@@ -67,7 +68,7 @@ impl RelationPlanner for MiningFunctions {
         };
         let input = context.plan(TableFactor::Derived {
             lateral: false,
-            subquery: query.clone(),
+            subquery: query,
             alias: None,
             sample: None,
         })?;
@@ -122,6 +123,56 @@ impl RelationPlanner for MiningFunctions {
             plan.build()?,
             alias.clone(),
         ))))
+    }
+}
+
+fn query_of(argument: &FunctionArg) -> Option<Box<ast::Query>> {
+    use ast::Expr::{Function, Nested, Subquery, Tuple};
+    let parts = match expression_of(argument)? {
+        Subquery(query) => return Some(query.clone()),
+        Nested(part) => std::slice::from_ref(&**part),
+        Tuple(parts) => parts,
+        _ => return None,
+    };
+    // The parser takes `(VALUES (1, 2), (3, 4))` for a call of a function and a tuple.
+    let row = |(place, part): (usize, &ast::Expr)| match (place, part) {
+        (
+            0,
+            Function(ast::Function {
+                name,
+                args: ast::FunctionArguments::List(list),
+                ..
+            }),
+        ) if name.to_string().eq_ignore_ascii_case("values") => list
+            .args
+            .iter()
+            .map(|value| expression_of(value).cloned())
+            .collect(),
+        (1.., Nested(value)) => Some(vec![*value.clone()]),
+        (1.., Tuple(values)) => Some(values.clone()),
+        _ => None,
+    };
+    let rows = parts
+        .iter()
+        .enumerate()
+        .map(|part| row(part).map(ast::Parens::with_empty_span));
+    let mut query = Parser::new(&GenericDialect)
+        .try_with_sql("VALUES (1)")
+        .ok()?
+        .parse_query()
+        .ok()?;
+    *query.body = ast::SetExpr::Values(ast::Values {
+        explicit_row: false,
+        value_keyword: false,
+        rows: rows.collect::<Option<_>>()?,
+    });
+    Some(query)
+}
+
+fn expression_of(argument: &FunctionArg) -> Option<&ast::Expr> {
+    match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expression)) => Some(expression),
+        _ => None,
     }
 }
 

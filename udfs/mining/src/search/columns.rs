@@ -30,16 +30,11 @@ pub(super) struct ColumnSearch {
 }
 
 impl ColumnSearch {
-    /// Room for the columns of the itemset to start from: its tail, then its excluded items.
-    pub fn load(&mut self, items: impl Iterator<Item = u32>) -> &mut [Column] {
+    /// The columns are the tail and then the excluded items. All are frequent, and none is in every basket.
+    /// The itemset itself is already dealt with.
+    pub fn start(&mut self, columns: impl Iterator<Item = Column>, tail: usize, trail: &Trail) {
         self.columns.clear();
-        self.columns
-            .extend(items.map(|item| Column { baskets: 0, item }));
-        &mut self.columns
-    }
-
-    /// The columns are frequent, and none is in every basket. The itemset itself is already dealt with.
-    pub fn start(&mut self, tail: usize, trail: &Trail) {
+        self.columns.extend(columns);
         self.levels.push(Level {
             start: 0,
             tail_end: tail,

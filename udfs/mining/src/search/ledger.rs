@@ -2,9 +2,9 @@
 
 use std::sync::OnceLock;
 
-use super::mask_rows::Bits;
 use super::masks::MaskSearch;
 use super::trail::Trail;
+use super::word::{Bits, Word};
 
 /// Each subtree looks through all the earlier ones, which pays only if they are few.
 const MOST_ITEMS: usize = 512;
@@ -12,7 +12,7 @@ const MOST_ITEMS: usize = 512;
 struct Entry {
     /// The item of each bit.
     items: Vec<u32>,
-    sets: Vec<u64>,
+    sets: Vec<u128>,
 }
 
 /// An entry for each item whose subtree was searched on masks. Threads never wait for one: an item that
@@ -40,20 +40,26 @@ impl Ledger {
     }
 
     /// Takes the sets of a search that has just finished the item's subtree.
-    pub fn record(&self, item: u32, search: &mut MaskSearch) {
+    pub fn record<W: Word>(&self, item: u32, search: &mut MaskSearch<W>) {
         if let Some(entry) = self.0.get(item as usize) {
             entry.get_or_init(|| Entry {
                 items: search.items.clone(),
-                sets: std::mem::take(&mut search.known),
+                sets: search.known.drain(..).map(Into::into).collect(),
             });
         }
     }
 
     /// Starts a loaded search of the item's subtree, which knows the earlier sets that have the item.
-    pub fn start(&self, item: u32, tail: usize, search: &mut MaskSearch, trail: &mut Trail) {
+    pub fn start<W: Word>(
+        &self,
+        item: u32,
+        tail: usize,
+        search: &mut MaskSearch<W>,
+        trail: &mut Trail,
+    ) {
         // Before the sets are read, since entries may appear in between.
         let unrecorded = (tail..search.items.len()).filter(|&bit| !self.has(search.items[bit]));
-        let watched = unrecorded.fold(0, |watched, bit| watched | 1 << bit);
+        let watched = W::of(unrecorded);
         for entry in self
             .0
             .iter()
@@ -63,25 +69,33 @@ impl Ledger {
             let Some(own_bit) = entry.items.iter().position(|&other| other == item) else {
                 continue;
             };
-            let moved = |bit: usize| {
-                search
-                    .items
-                    .iter()
-                    .position(|other| Some(other) == entry.items.get(bit))
-                    .map_or(0, |place| 1_u64 << place)
-            };
-            let moved: [u64; 64] = std::array::from_fn(moved);
-            let nibbles: [[u64; 16]; 16] = std::array::from_fn(|nibble| {
+            let place = |other: &u32| search.items.iter().position(|own| own == other);
+            let moved: Vec<_> = entry
+                .items
+                .iter()
+                .map(|other| place(other).unwrap_or(W::BITS))
+                .collect();
+            // A set moves to the search's own bits four at a time.
+            let nibbles = moved.chunks(4).map(|moved| {
                 std::array::from_fn(|value| {
-                    Bits(value as u64).fold(0, |mask, bit| mask | moved[4 * nibble + bit])
+                    W::of(Bits(value as u64).filter_map(|bit| moved.get(bit).copied()))
                 })
             });
-            let sets = entry.sets.iter().filter(|&set| set >> own_bit & 1 == 1);
-            search.known.extend(sets.map(|set| {
-                (0..16).fold(0, |mask, nibble| {
-                    mask | nibbles[nibble][(set >> (4 * nibble) & 15) as usize]
-                })
-            }));
+            let nibbles: Vec<[W; 16]> = nibbles.collect();
+            for mut set in entry
+                .sets
+                .iter()
+                .copied()
+                .filter(|set| set >> own_bit & 1 == 1)
+            {
+                search
+                    .known
+                    .push(nibbles.iter().fold(W::zero(), |mask, nibble| {
+                        let moved = nibble[set as usize % 16];
+                        set >>= 4;
+                        mask | moved
+                    }));
+            }
         }
         search.start(tail, watched, trail);
     }
@@ -90,7 +104,7 @@ impl Ledger {
         self.0
             .iter()
             .filter_map(OnceLock::get)
-            .map(|entry| 8 * entry.sets.capacity())
+            .map(|entry| 16 * entry.sets.capacity())
             .sum()
     }
 }

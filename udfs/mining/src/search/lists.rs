@@ -1,36 +1,22 @@
 //! The search on sparse baskets, as lists of items, with a list of the baskets that have each item
 //! (occurrence delivery, from Uno et al.'s LCM). It hands a subtree to a faster search as soon as one fits.
 
+use super::Narrow;
+use super::columns::Column;
 use super::ledger::Ledger;
+use super::masks::MaskSearch;
+use super::projection::Projection;
+use super::tally::{Frequent, Tally};
 use super::trail::{Mark, Trail};
-use super::{Narrow, mask_of};
+use super::word::Word;
 use crate::question::Kind;
-use crate::sets::{Sets, bytes_of};
+use crate::sets::{bytes_of, extend_mapped};
 
 /// Each pair of columns is tested, so they pay only while there are few for each item that a basket has.
 const COLUMNS_PER_BASKET_ITEM: usize = 16;
 /// Likewise for masks, each of whose bits is counted.
-const BITS_PER_BASKET_ITEM: usize = 16;
+const BITS_PER_BASKET_ITEM: usize = 8;
 const ABSENT: u32 = u32::MAX;
-
-/// The baskets that have an itemset, cut down to the items that are frequent among them. Those are numbered
-/// from 0: first the tail, which may be added to the itemset, and then the excluded items, whose itemsets
-/// belong to other branches.
-#[derive(Default)]
-pub(super) struct Projection {
-    /// Each in order.
-    pub baskets: Sets,
-    /// The baskets of each item of the tail.
-    pub occurrences: Sets,
-    /// The rank of each item.
-    pub ranks: Vec<u32>,
-}
-
-impl Projection {
-    pub fn bytes(&self) -> usize {
-        self.baskets.bytes() + self.occurrences.bytes() + bytes_of(&self.ranks)
-    }
-}
 
 #[derive(Default)]
 struct Level {
@@ -43,15 +29,13 @@ struct Level {
 /// What visiting a node needs, kept to save allocating it.
 #[derive(Default)]
 struct Visitor {
-    /// By the parent's numbers, and all zero between visits.
-    counts: Vec<u32>,
+    baskets: Vec<u32>,
+    tally: Tally,
+    /// The child's items, by the parent's numbers.
+    kept: Vec<Frequent>,
     /// From the parent's numbers to the child's, and all absent between visits.
     numbers: Vec<u32>,
-    /// The parent's numbers for the child's items.
-    kept: Vec<u32>,
-    /// Their counts.
-    kept_counts: Vec<u32>,
-    touched: Vec<u32>,
+    tail_counts: Vec<u32>,
 }
 
 #[derive(Default)]
@@ -62,7 +46,7 @@ pub(super) struct ListSearch {
 }
 
 impl ListSearch {
-    /// Visits the itemset of one item. Returns whether the search of masks took its whole subtree.
+    /// Visits the itemset of one item.
     pub fn start(
         &mut self,
         root: &Projection,
@@ -70,16 +54,15 @@ impl ListSearch {
         ledger: &Ledger,
         narrow: &mut Narrow,
         trail: &mut Trail,
-    ) -> bool {
-        self.visitor.counts.resize(root.ranks.len(), 0);
-        self.visitor.numbers.resize(root.ranks.len(), ABSENT);
+    ) -> Next {
+        self.visitor.numbers.resize(root.ranks.len() + 1, ABSENT);
         self.levels
             .resize_with(self.levels.len().max(1), Level::default);
         let next = self
             .visitor
             .visit(root, item, &mut self.levels[0], ledger, narrow, trail);
         self.depth = usize::from(next == Next::Lists);
-        next == Next::Masks
+        next
     }
 
     /// Visits one more node. Returns false if none is left.
@@ -118,86 +101,22 @@ impl ListSearch {
             .iter()
             .map(|level| level.projection.bytes())
             .sum::<usize>()
-            + 4 * bytes_of(&self.visitor.counts)
+            + bytes_of(&self.visitor.baskets)
+            + 2 * self.visitor.tally.bytes()
     }
 }
 
 /// What searches a node's children.
 #[derive(PartialEq)]
-enum Next {
+pub(super) enum Next {
     Nothing,
     Columns,
     Masks,
+    WideMasks,
     Lists,
 }
 
-/// The baskets of the node that adds `item` to a parent. Only closed and maximal sets need the excluded items.
-fn baskets_with(
-    parent: &Projection,
-    item: u32,
-    kind: Kind,
-) -> impl ExactSizeIterator<Item = &[u32]> + Clone {
-    parent
-        .occurrences
-        .get(item as usize)
-        .iter()
-        .map(move |&basket| {
-            let basket = parent.baskets.get(basket as usize);
-            match kind {
-                Kind::All => &basket[..basket.iter().filter(|&&other| other < item).count()],
-                _ => basket,
-            }
-        })
-}
-
 impl Visitor {
-    /// Leaves in `kept` the items that are in at least `min_count` baskets, in order.
-    fn count<'a>(
-        &mut self,
-        baskets: impl Iterator<Item = &'a [u32]>,
-        items: usize,
-        trail: &mut Trail,
-    ) {
-        let (mut touched, mut seen) = (0, 0);
-        self.touched.resize(self.touched.len().max(items + 1), 0);
-        for basket in baskets {
-            seen += basket.len();
-            for &item in basket {
-                let count = &mut self.counts[item as usize];
-                self.touched[touched] = item;
-                touched += usize::from(*count == 0);
-                *count += 1;
-            }
-        }
-        trail.work += 64 + 4 * seen;
-        let touched = &self.touched[..touched];
-        self.kept.clear();
-        self.kept.extend(
-            touched
-                .iter()
-                .filter(|&&item| self.counts[item as usize] >= trail.goal.min_count),
-        );
-        self.kept.sort_unstable();
-        self.kept_counts.clear();
-        self.kept_counts
-            .extend(self.kept.iter().map(|&item| self.counts[item as usize]));
-        touched
-            .iter()
-            .for_each(|&item| self.counts[item as usize] = 0);
-    }
-
-    /// Drops items from `kept`, given each one's number and count.
-    fn retain(&mut self, mut keep: impl FnMut(u32, u32) -> bool) {
-        let mut length = 0;
-        for place in 0..self.kept.len() {
-            let (item, count) = (self.kept[place], self.kept_counts[place]);
-            (self.kept[length], self.kept_counts[length]) = (item, count);
-            length += usize::from(keep(item, count));
-        }
-        self.kept.truncate(length);
-        self.kept_counts.truncate(length);
-    }
-
     /// Visits the trail's itemset, which adds `item` to that of `parent`.
     fn visit(
         &mut self,
@@ -208,153 +127,190 @@ impl Visitor {
         narrow: &mut Narrow,
         trail: &mut Trail,
     ) -> Next {
-        let goal = trail.goal;
-        let baskets = baskets_with(parent, item, goal.kind);
-        let count = baskets.len() as u32;
+        let (goal, count, end_mark) = (trail.goal, parent.count(item), parent.end_mark());
         if goal.kind == Kind::All && !trail.has_room() {
             trail.report(count);
             return Next::Nothing;
         }
-        self.count(baskets.clone(), parent.ranks.len(), trail);
-        if self
-            .kept
+        let (baskets, kept) = (parent.gather(item, &mut self.baskets), &mut self.kept);
+        self.tally
+            .count(baskets, count, end_mark, goal.min_count, kept);
+        trail.work += 64 + 4 * baskets.len();
+        if kept
             .iter()
-            .zip(&self.kept_counts)
-            .any(|(&other, &with)| other > item && with == count)
+            .any(|other| (other.count == count) & (other.item > item))
         {
             // Its itemsets all have the same baskets as one with that excluded item.
             return Next::Nothing;
         }
+        let rank = |other: &Frequent| parent.ranks[other.item as usize];
         let (frequent, listed) = (
-            self.kept.len(),
-            self.kept_counts
-                .iter()
-                .map(|&count| count as usize)
-                .sum::<usize>(),
+            kept.len(),
+            kept.iter().map(|other| other.count as usize).sum::<usize>(),
         );
         let is_dense =
             |per_basket_item: usize| frequent * count as usize <= per_basket_item * listed;
-        let fits_columns = count <= u64::BITS && is_dense(COLUMNS_PER_BASKET_ITEM);
-        let is_recorded = |other: u32| other > item && ledger.has(other);
-        let needed = self
-            .kept
-            .iter()
-            .filter(|&&other| other != item && !is_recorded(other))
-            .count();
-        if !fits_columns && needed <= 64 && needed > 0 && is_dense(BITS_PER_BASKET_ITEM) {
-            // Recorded items only prune sooner, so they get the bits that are to spare.
-            let mut spare = 64 - needed;
-            self.retain(|other, _| {
-                other != item
-                    && (!is_recorded(other)
-                        || spare.checked_sub(1).map(|left| spare = left).is_some())
-            });
-            self.start_masks(parent, item, ledger, narrow, trail);
-            return Next::Masks;
+        if count > u64::BITS && is_dense(BITS_PER_BASKET_ITEM) {
+            let mut handover = Handover {
+                parent,
+                item,
+                baskets,
+                kept,
+                numbers: &mut self.numbers,
+                ledger,
+            };
+            if handover.give_to(&mut narrow.masks, trail) {
+                return Next::Masks;
+            } else if handover.give_to(&mut narrow.wide_masks, trail) {
+                return Next::WideMasks;
+            }
         }
 
-        self.retain(|other, with| {
-            if with == count && other != item {
-                trail.implied.push(parent.ranks[other as usize]);
+        kept.retain(|other| {
+            if other.count == count && other.item != item {
+                trail.implied.push(rank(other));
             }
-            with < count
+            other.count < count
         });
-        let tail = self.kept.partition_point(|&other| other < item);
-        if goal.kind != Kind::Maximal || self.kept.is_empty() {
+        let tail = kept.partition_point(|other| other.item < item);
+        if goal.kind != Kind::Maximal || kept.is_empty() {
             trail.report(count);
         }
         if tail == 0 || !trail.has_room() {
             return Next::Nothing;
-        }
-        let ranks = self.kept.iter().map(|&other| parent.ranks[other as usize]);
-        if fits_columns {
-            let columns = narrow.columns.load(ranks);
-            self.with_numbers(|numbers| {
-                for (bit, basket) in baskets.enumerate() {
-                    for &other in basket {
-                        if let Some(column) = columns.get_mut(numbers[other as usize] as usize) {
-                            column.baskets |= 1 << bit;
-                        }
-                    }
-                }
-            });
-            narrow.columns.start(tail, trail);
+        } else if count <= u64::BITS && is_dense(COLUMNS_PER_BASKET_ITEM) {
+            narrow.columns.start(
+                kept.iter().map(|other| Column {
+                    baskets: other.baskets,
+                    item: rank(other),
+                }),
+                tail,
+                trail,
+            );
             return Next::Columns;
         }
         let projection = &mut child.projection;
         projection.ranks.clear();
-        projection.ranks.extend(ranks);
+        projection.ranks.extend(kept.iter().map(rank));
         projection.baskets.clear();
-        self.with_numbers(|numbers| {
-            for basket in baskets {
-                projection.baskets.extend_mapped(basket, numbers);
-                projection.baskets.close();
-            }
+        kept.push(Frequent {
+            item: end_mark,
+            ..Frequent::default()
         });
-        projection
-            .occurrences
-            .invert(&projection.baskets, &self.kept_counts[..tail]);
-        if goal.kind == Kind::Maximal && self.report_whole_tail(projection, tail, trail) {
+        with_numbers(&mut self.numbers, kept, |numbers| {
+            extend_mapped(&mut projection.baskets, baskets, numbers)
+        });
+        self.tail_counts.clear();
+        self.tail_counts
+            .extend(kept[..tail].iter().map(|other| other.count));
+        if goal.kind == Kind::Maximal && self.report_whole_tail(projection, trail) {
             return Next::Nothing;
         }
+        projection.index(count as usize, &self.tail_counts, goal.kind);
         (child.remaining, child.mark) = (tail as u32, trail.mark());
         Next::Lists
     }
 
-    fn with_numbers(&mut self, run: impl FnOnce(&[u32])) {
-        self.kept
-            .iter()
-            .zip(0..)
-            .for_each(|(&item, number)| self.numbers[item as usize] = number);
-        run(&self.numbers);
-        self.kept
-            .iter()
-            .for_each(|&item| self.numbers[item as usize] = ABSENT);
-    }
-
-    fn start_masks(
-        &mut self,
-        parent: &Projection,
-        item: u32,
-        ledger: &Ledger,
-        narrow: &mut Narrow,
-        trail: &mut Trail,
-    ) {
-        let masks = &mut narrow.masks;
-        masks.load(self.kept.iter().map(|&other| parent.ranks[other as usize]));
-        self.with_numbers(|numbers| {
-            for basket in baskets_with(parent, item, trail.goal.kind) {
-                masks.rows.push(mask_of(basket, numbers), 1);
-            }
-        });
-        let tail = self.kept.partition_point(|&other| other < item);
-        ledger.start(item, tail, masks, trail);
-    }
-
     /// If the whole tail is frequent together, it makes the only itemset below that may be maximal.
-    fn report_whole_tail(
-        &mut self,
-        projection: &Projection,
-        tail: usize,
-        trail: &mut Trail,
-    ) -> bool {
-        let baskets = projection
-            .baskets
-            .iter()
-            .filter(|basket| basket.get(tail - 1) == Some(&(tail as u32 - 1)));
-        let count = baskets.clone().count() as u32;
-        if count < trail.goal.min_count {
+    fn report_whole_tail(&mut self, projection: &Projection, trail: &mut Trail) -> bool {
+        let (tail, end_mark, min_count) = (
+            self.tail_counts.len(),
+            projection.end_mark(),
+            trail.goal.min_count,
+        );
+        // Items are in order, so a basket has the whole tail if it has the first and the last that far apart.
+        let items = &projection.baskets;
+        let starts = (0..items.len().saturating_sub(tail))
+            .filter(|&start| (items[start] == 0) & (items[start + tail - 1] == tail as u32 - 1));
+        let starts = starts.filter(|&start| !items[start..start + tail].contains(&end_mark));
+        let mut count = 0;
+        self.baskets.clear();
+        for start in starts {
+            self.baskets.extend(
+                items[start + tail..]
+                    .iter()
+                    .take_while(|&&item| item != end_mark)
+                    .chain([&end_mark]),
+            );
+            count += 1;
+        }
+        if count < min_count {
             return false;
         }
-        self.count(
-            baskets.map(|basket| &basket[tail..]),
-            projection.ranks.len(),
-            trail,
-        );
+        self.tally
+            .count(&self.baskets, count, end_mark, min_count, &mut self.kept);
         if self.kept.is_empty() {
             trail.implied.extend(&projection.ranks[..tail]);
             trail.report(count);
         }
         true
     }
+}
+
+/// A node whose frequent items are counted, for a search of masks to take over.
+struct Handover<'a> {
+    parent: &'a Projection,
+    item: u32,
+    baskets: &'a [u32],
+    kept: &'a mut Vec<Frequent>,
+    numbers: &'a mut [u32],
+    ledger: &'a Ledger,
+}
+
+impl Handover<'_> {
+    /// Returns false if the search's words have too few bits.
+    fn give_to<W: Word>(&mut self, search: &mut MaskSearch<W>, trail: &mut Trail) -> bool {
+        let Self {
+            parent,
+            item,
+            baskets,
+            ledger,
+            ..
+        } = *self;
+        // Items that the ledger has only help to prune sooner, so they get the bits that are to spare.
+        let is_needed =
+            |other: &Frequent| other.item < item || other.item > item && !ledger.has(other.item);
+        let Some(mut spare) =
+            W::BITS.checked_sub(self.kept.iter().filter(|other| is_needed(other)).count())
+        else {
+            return false;
+        };
+        self.kept.retain(|other| {
+            is_needed(other)
+                || other.item != item && spare.checked_sub(1).map(|left| spare = left).is_some()
+        });
+        search.load(
+            self.kept
+                .iter()
+                .map(|other| parent.ranks[other.item as usize]),
+        );
+        let (rows, end_mark) = (&mut search.rows, parent.end_mark());
+        rows.masks.resize(parent.count(item) as usize, W::zero());
+        rows.weights.resize(rows.masks.len(), 1);
+        with_numbers(self.numbers, self.kept, |numbers| {
+            let (mut row, mut mask) = (0, W::zero());
+            for &other in baskets {
+                mask |= W::bit(numbers[other as usize] as usize);
+                rows.masks[row] = mask;
+                row += usize::from(other == end_mark);
+                mask = std::hint::select_unpredictable(other == end_mark, W::zero(), mask);
+            }
+        });
+        ledger.start(
+            item,
+            self.kept.partition_point(|other| other.item < item),
+            search,
+            trail,
+        );
+        true
+    }
+}
+
+fn with_numbers(numbers: &mut [u32], kept: &[Frequent], run: impl FnOnce(&[u32])) {
+    kept.iter()
+        .zip(0..)
+        .for_each(|(other, number)| numbers[other.item as usize] = number);
+    run(numbers);
+    kept.iter()
+        .for_each(|other| numbers[other.item as usize] = ABSENT);
 }

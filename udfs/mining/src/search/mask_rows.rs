@@ -1,39 +1,20 @@
-//! Baskets of at most 64 items, as one word each. Equal baskets are one row, with a weight.
+//! Baskets of few items, as one word each. Equal baskets are one row, with a weight.
 
+use std::hash::BuildHasher;
+
+use hashbrown::DefaultHashBuilder;
 use multiversion::multiversion;
 
+use super::word::Word;
 use crate::sets::bytes_of;
 
-/// The places of a word's ones, from the lowest.
-#[derive(Clone, Copy)]
-pub(super) struct Bits(pub u64);
-
-impl Iterator for Bits {
-    type Item = usize;
-
-    #[inline]
-    fn next(&mut self) -> Option<usize> {
-        let lowest = (self.0 != 0).then(|| self.0.trailing_zeros() as usize)?;
-        self.0 &= self.0 - 1;
-        Some(lowest)
-    }
-
-    #[inline]
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        let ones = self.0.count_ones() as usize;
-        (ones, Some(ones))
-    }
-}
-
-impl ExactSizeIterator for Bits {}
-
 #[derive(Default)]
-pub(super) struct MaskRows {
-    pub masks: Vec<u64>,
+pub(super) struct MaskRows<W> {
+    pub masks: Vec<W>,
     pub weights: Vec<u32>,
 }
 
-impl MaskRows {
+impl<W: Word> MaskRows<W> {
     pub fn len(&self) -> usize {
         self.masks.len()
     }
@@ -44,19 +25,19 @@ impl MaskRows {
     }
 
     #[inline]
-    pub fn push(&mut self, mask: u64, weight: u32) {
+    pub fn push(&mut self, mask: W, weight: u32) {
         self.masks.push(mask);
         self.weights.push(weight);
     }
 
     /// Becomes the rows of `from` that have all these items.
-    pub fn select(&mut self, from: &Self, items: u64) {
-        self.masks.resize(from.len(), 0);
+    pub fn select(&mut self, from: &Self, items: W) {
+        self.masks.resize(from.len(), W::zero());
         self.weights.resize(from.len(), 0);
         let mut kept = 0;
         for (&mask, &weight) in from.masks.iter().zip(&from.weights) {
             (self.masks[kept], self.weights[kept]) = (mask, weight);
-            kept += usize::from(mask & items == items);
+            kept += usize::from(mask.has(items));
         }
         self.masks.truncate(kept);
         self.weights.truncate(kept);
@@ -64,21 +45,19 @@ impl MaskRows {
 
     /// Becomes `from` with one row for those that agree on `key`. Of the other items it has those that all
     /// of them have, which is enough to find what every basket of an itemset shares.
-    pub fn merge(&mut self, from: &Self, key: u64, slots: &mut Vec<u32>) {
+    pub fn merge(&mut self, from: &Self, key: W, slots: &mut Vec<u32>) {
         let size = (4 * from.len()).max(2).next_power_of_two();
+        let hasher = DefaultHashBuilder::default();
         slots.clear();
         slots.resize(size, u32::MAX);
         self.clear();
         for (&mask, &weight) in from.masks.iter().zip(&from.weights) {
-            let product = u128::from(mask & key) * 0x9e37_79b9_7f4a_7c15;
-            let mut slot = ((product >> 64) as u64 ^ product as u64)
-                .wrapping_mul(0xd6e8_feb8_6659_fd93)
-                .rotate_left(32) as usize;
+            let mut slot = hasher.hash_one(mask & key) as usize;
             loop {
                 slot &= size - 1;
                 let row = slots[slot] as usize;
                 match self.masks.get_mut(row) {
-                    Some(known) if (*known ^ mask) & key != 0 => slot += 1,
+                    Some(known) if *known & key != mask & key => slot += 1,
                     Some(known) => {
                         *known &= mask;
                         self.weights[row] += weight;
@@ -95,13 +74,15 @@ impl MaskRows {
 
     /// The items that every basket has.
     #[inline]
-    pub fn common(&self) -> u64 {
-        self.masks.iter().fold(!0, |common, mask| common & mask)
+    pub fn common(&self) -> W {
+        self.masks
+            .iter()
+            .fold(W::max_value(), |common, &mask| common & mask)
     }
 
     /// How many baskets have all these items.
     #[inline]
-    pub fn count(&self, items: u64) -> u32 {
+    pub fn count(&self, items: W) -> u32 {
         count(&self.masks, &self.weights, items)
     }
 
@@ -111,9 +92,9 @@ impl MaskRows {
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn count(masks: &[u64], weights: &[u32], items: u64) -> u32 {
+fn count<W: Word>(masks: &[W], weights: &[u32], items: W) -> u32 {
     let weighed = masks.iter().zip(weights).map(|(mask, &weight)| {
-        if mask & items == items {
+        if mask.has(items) {
             u64::from(weight)
         } else {
             0

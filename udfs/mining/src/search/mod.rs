@@ -12,8 +12,11 @@ mod mask_rows;
 mod masks;
 mod n_lists;
 mod ppc_tree;
+mod projection;
 mod subsets;
+mod tally;
 mod trail;
+mod word;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -21,16 +24,17 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use self::columns::ColumnSearch;
 use self::expand::Expansion;
 use self::ledger::Ledger;
-use self::lists::{ListSearch, Projection};
+use self::lists::{ListSearch, Next};
 use self::mask_rows::MaskRows;
 use self::masks::MaskSearch;
 use self::n_lists::NListSearch;
 use self::ppc_tree::PpcTree;
+use self::projection::Projection;
 use self::trail::{Mark, Trail};
 use crate::Error;
 use crate::error::{FEWER_ITEMSETS, refuse};
 use crate::question::{Goal, Kind};
-use crate::sets::{Itemsets, sort};
+use crate::sets::{Itemsets, extend_mapped, sort};
 
 const MOST_ITEMSETS: u64 = 1_000_000_000;
 /// This many are given even if there are known to be too many, so that LIMIT can show what they look like.
@@ -39,7 +43,7 @@ const ITEMSETS_ALWAYS_GIVEN: u64 = 1_000_000;
 const ITEMS_PER_DENSE_ITEM: usize = 8;
 
 enum Root {
-    Masks(MaskRows),
+    Masks(MaskRows<u64>),
     Tree(PpcTree),
     Lists(Projection),
 }
@@ -83,24 +87,25 @@ impl Mine {
             merged.merge(&rows, !0, &mut Vec::new());
             Root::Masks(merged)
         } else {
-            let mut root = Projection {
-                ranks: (0..items.len() as u32).collect(),
-                ..Projection::default()
-            };
-            root.baskets
-                .items
-                .reserve(counts.iter().map(|&count| count as usize).sum());
+            let mut root = Projection::default();
+            root.ranks.extend(0..items.len() as u32);
+            let (listed, mut count) =
+                (counts.iter().map(|&count| count as usize).sum::<usize>(), 0);
+            root.baskets.reserve(listed + baskets.size_hint().0 + 64);
             for basket in baskets {
-                root.baskets.extend_mapped(basket, &ranks);
-                sort(root.baskets.open());
-                root.baskets.close();
+                let start = root.baskets.len();
+                extend_mapped(&mut root.baskets, basket, &ranks);
+                sort(&mut root.baskets[start..]);
+                root.baskets.push(items.len() as u32);
+                count += 1;
             }
-            let is_dense =
-                items.len() * root.baskets.len() <= ITEMS_PER_DENSE_ITEM * root.baskets.items.len();
-            if is_dense && goal.kind == Kind::All {
-                Root::Tree(PpcTree::new(&root.baskets, items.len()))
+            if goal.kind == Kind::All && items.len() * count <= ITEMS_PER_DENSE_ITEM * listed {
+                Root::Tree(PpcTree::new(
+                    root.baskets.split(|&item| item == root.end_mark()),
+                    items.len(),
+                ))
             } else {
-                root.occurrences.invert(&root.baskets, &counts);
+                root.index(count, &counts, goal.kind);
                 Root::Lists(root)
             }
         };
@@ -151,7 +156,8 @@ fn mask_of(basket: &[u32], numbers: &[u32]) -> u64 {
 /// The searches that the others hand subtrees to.
 #[derive(Default)]
 struct Narrow {
-    masks: MaskSearch,
+    masks: MaskSearch<u64>,
+    wide_masks: MaskSearch<u128>,
     columns: ColumnSearch,
 }
 
@@ -165,8 +171,8 @@ pub(crate) struct Search {
     lists: ListSearch,
     n_lists: NListSearch,
     expansion: Expansion,
-    /// The item whose whole subtree the search of masks has.
-    unrecorded: Option<u32>,
+    /// The item whose subtree is being searched, and by what.
+    unrecorded: Option<(u32, Next)>,
     is_over: bool,
     /// About how many simple steps it has taken.
     pub work: usize,
@@ -234,9 +240,11 @@ impl Search {
             narrow,
             ..
         } = self;
-        while narrow.masks.run(trail) && narrow.columns.run(trail) {
-            if let Some(item) = self.unrecorded.take() {
-                mine.ledger.record(item, &mut narrow.masks);
+        while narrow.masks.run(trail) && narrow.wide_masks.run(trail) && narrow.columns.run(trail) {
+            match self.unrecorded.take() {
+                Some((item, Next::Masks)) => mine.ledger.record(item, &mut narrow.masks),
+                Some((item, Next::WideMasks)) => mine.ledger.record(item, &mut narrow.wide_masks),
+                _ => {}
             }
             if trail.should_pause() {
                 break;
@@ -269,14 +277,14 @@ impl Search {
                         .for_each(|mask| *mask &= !(1 << item));
                     mine.ledger
                         .start(item, item as usize, &mut narrow.masks, trail);
-                    self.unrecorded = Some(item);
+                    self.unrecorded = Some((item, Next::Masks));
                 }
                 Root::Tree(tree) => self.n_lists.start(tree, item, &mut narrow.masks, trail),
                 Root::Lists(root) => {
-                    self.unrecorded = self
-                        .lists
-                        .start(root, item, &mine.ledger, narrow, trail)
-                        .then_some(item);
+                    self.unrecorded = Some((
+                        item,
+                        self.lists.start(root, item, &mine.ledger, narrow, trail),
+                    ));
                 }
             }
         }
@@ -286,6 +294,7 @@ impl Search {
     pub fn bytes(&self) -> usize {
         self.trail.bytes()
             + self.narrow.masks.bytes()
+            + self.narrow.wide_masks.bytes()
             + self.narrow.columns.bytes()
             + self.lists.bytes()
             + self.n_lists.bytes()

@@ -32,7 +32,13 @@ pub(super) struct NListSearch {
 
 impl NListSearch {
     /// Visits the itemset of one item.
-    pub fn start(&mut self, tree: &PpcTree, item: u32, masks: &mut MaskSearch, trail: &mut Trail) {
+    pub fn start(
+        &mut self,
+        tree: &PpcTree,
+        item: u32,
+        masks: &mut MaskSearch<u64>,
+        trail: &mut Trail,
+    ) {
         self.bits.resize(tree.n_lists.len(), 0);
         let own = &tree.n_lists[item as usize];
         // Counting the pairs on the way to the root spares the joins that would come to nothing.
@@ -59,7 +65,7 @@ impl NListSearch {
     }
 
     /// Visits one more node. Returns false if none is left.
-    pub fn step(&mut self, tree: &PpcTree, masks: &mut MaskSearch, trail: &mut Trail) -> bool {
+    pub fn step(&mut self, tree: &PpcTree, masks: &mut MaskSearch<u64>, trail: &mut Trail) -> bool {
         let Some(parent) = self.levels.last_mut() else {
             return false;
         };
@@ -100,7 +106,7 @@ fn visit<'a>(
     count: u32,
     others: impl ExactSizeIterator<Item = (u32, &'a [Code])>,
     bits: &mut [u64],
-    masks: &mut MaskSearch,
+    masks: &mut MaskSearch<u64>,
     trail: &mut Trail,
 ) -> Option<Level> {
     trail.work += 64;

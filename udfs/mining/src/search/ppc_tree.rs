@@ -1,6 +1,6 @@
 //! The PPC-tree of Deng and Lv's PrePost+: a prefix tree of the baskets, numbered in pre- and post-order.
 
-use crate::sets::{Sets, bytes_of};
+use crate::sets::bytes_of;
 
 /// A node of the tree, and how many of the baskets through it have some itemset.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,9 +19,9 @@ pub(super) struct PpcTree {
 
 impl PpcTree {
     /// The baskets hold ranks in order.
-    pub fn new(baskets: &Sets, items: usize) -> Self {
+    pub fn new<'a>(baskets: impl Iterator<Item = &'a [u32]>, items: usize) -> Self {
         // Sorted baskets meet the tree's nodes in pre-order, so it needs no child pointers.
-        let mut sorted: Vec<_> = baskets.iter().collect();
+        let mut sorted: Vec<_> = baskets.collect();
         sorted.sort_unstable();
         let mut tree = Self {
             nodes: vec![(0, 0)],
@@ -104,6 +104,7 @@ pub(super) fn join(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sets::Sets;
 
     #[test]
     fn the_papers_baskets_give_its_n_lists() {
@@ -111,7 +112,7 @@ mod tests {
         for basket in ["abc", "bd", "ad", "ac", "bcd"] {
             baskets.push(basket.bytes().map(|item| u32::from(item - b'a')));
         }
-        let lists = PpcTree::new(&baskets, 4).n_lists;
+        let lists = PpcTree::new(baskets.iter(), 4).n_lists;
         let plain = |list: &[Code]| {
             list.iter()
                 .map(|code| (code.pre, code.post, code.count))

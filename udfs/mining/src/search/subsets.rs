@@ -5,33 +5,32 @@
 
 use multiversion::multiversion;
 
-use super::mask_rows::{Bits, MaskRows};
+use super::mask_rows::MaskRows;
+use super::word::{Bits, Word};
 
 /// Cells come in blocks of this many, so that the lowest items are summed with fixed shuffles.
 const BLOCK: usize = 8;
+const LOW_BITS: usize = 6;
 
 #[derive(Default)]
-pub(super) struct Subsets {
+pub(super) struct Subsets<W> {
     pub counts: Vec<u32>,
     /// The items that all baskets with the subset have, if asked for.
-    pub closures: Vec<u64>,
+    pub closures: Vec<W>,
     /// The subset as a mask, for the low and the high half of its index.
-    halves: [Vec<u64>; 2],
+    halves: [Vec<W>; 2],
     cells: Vec<u64>,
 }
 
-impl Subsets {
-    const LOW_BITS: usize = 6;
-
-    pub fn fill(&mut self, rows: &MaskRows, items: u64, wants_closures: bool) {
+impl<W: Word> Subsets<W> {
+    pub fn fill(&mut self, rows: &MaskRows<W>, items: W, wants_closures: bool) {
         fill(self, rows, items, wants_closures);
     }
 
     /// The items of the subset with this index.
     #[inline]
-    pub fn mask(&self, index: usize) -> u64 {
-        self.halves[0][index & ((1 << Self::LOW_BITS) - 1)]
-            | self.halves[1][index >> Self::LOW_BITS]
+    pub fn mask(&self, index: usize) -> W {
+        self.halves[0][index & ((1 << LOW_BITS) - 1)] | self.halves[1][index >> LOW_BITS]
     }
 
     /// Calls `visit` with each subset that is frequent, the empty one apart, and its count.
@@ -51,7 +50,7 @@ impl Subsets {
 }
 
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+popcnt"))]
-fn fill(subsets: &mut Subsets, rows: &MaskRows, items: u64, wants_closures: bool) {
+fn fill<W: Word>(subsets: &mut Subsets<W>, rows: &MaskRows<W>, items: W, wants_closures: bool) {
     let Subsets {
         counts,
         closures,
@@ -62,21 +61,30 @@ fn fill(subsets: &mut Subsets, rows: &MaskRows, items: u64, wants_closures: bool
     cells.resize(rows.len(), 0);
     for half in &mut *halves {
         half.clear();
-        half.push(0);
+        half.push(W::zero());
     }
     for (place, bit) in Bits(items).enumerate() {
         for (cell, mask) in cells.iter_mut().zip(&rows.masks) {
-            *cell |= (mask >> (bit - place)) & (1 << place);
+            *cell |= (*mask >> (bit - place)).as_() & (1 << place);
         }
-        let half = &mut halves[usize::from(place >= Subsets::LOW_BITS)];
+        let half = &mut halves[usize::from(place >= LOW_BITS)];
         let known = half.len();
         half.extend_from_within(..);
-        half[known..].iter_mut().for_each(|mask| *mask |= 1 << bit);
+        half[known..]
+            .iter_mut()
+            .for_each(|mask| *mask |= W::bit(bit));
     }
     let size = BLOCK.max(1 << items.count_ones());
     gather(counts, size, 0, cells, &rows.weights, |a, b| a + b);
     if wants_closures {
-        gather(closures, size, !0, cells, &rows.masks, |a, b| a & b);
+        gather(
+            closures,
+            size,
+            W::max_value(),
+            cells,
+            &rows.masks,
+            |a, b| a & b,
+        );
     }
 }
 

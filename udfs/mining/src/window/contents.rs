@@ -3,109 +3,157 @@
 use std::hash::BuildHasher;
 
 use hashbrown::{DefaultHashBuilder, HashTable};
-use roaring::RoaringBitmap;
 
-use crate::sets::bytes_of;
+use crate::sets::{Sets, bytes_of};
 
-/// Each basket has a slot, and its items are in order.
+/// Each basket takes the next slot, and its items are in order. One that leaves is only marked, so that a
+/// slide moves nothing in memory. The window starts new contents before those are too many.
 #[derive(Default)]
 pub(super) struct Contents {
-    slots: Vec<Box<[u32]>>,
-    free: Vec<u32>,
-    /// For each distinct basket, the slot of its latest copy.
-    latest: HashTable<u32>,
+    slots: Sets,
+    is_live: Vec<bool>,
+    live: usize,
+    /// For each distinct basket, the slot of its latest copy, and the high half of its hash.
+    latest: HashTable<(u32, u32)>,
     /// For each slot, that of the copy before it, or its own if there is none.
     earlier: Vec<u32>,
     hasher: DefaultHashBuilder,
-    /// The slots that have each item.
-    pub holders: Vec<RoaringBitmap>,
+    /// The slots that have each item, in order, with some that have left.
+    holders: Vec<Vec<u32>>,
     pub counts: Vec<u32>,
-    listed_items: usize,
+}
+
+fn spread(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
 }
 
 impl Contents {
     pub fn len(&self) -> usize {
-        self.slots.len() - self.free.len()
+        self.live
     }
 
-    pub fn listed_items(&self) -> usize {
-        self.listed_items
+    /// How many baskets have left.
+    pub fn departed(&self) -> usize {
+        self.slots.len() - self.live
     }
 
+    /// The slots and the items in them, those that have left included.
+    pub fn values(&self) -> usize {
+        self.slots.len() + self.slots.items.len()
+    }
+
+    /// `None` if it has left.
     #[inline]
-    pub fn basket(&self, slot: u32) -> &[u32] {
-        &self.slots[slot as usize]
+    pub fn basket(&self, slot: u32) -> Option<&[u32]> {
+        self.is_live[slot as usize].then(|| self.slots.get(slot as usize))
     }
 
-    /// The baskets, and an empty one for each free slot.
     pub fn iter(&self) -> impl Iterator<Item = &[u32]> {
-        self.slots.iter().map(|basket| &**basket)
+        self.slots
+            .iter()
+            .zip(&self.is_live)
+            .filter_map(|(basket, is_live)| is_live.then_some(basket))
     }
 
-    /// How many baskets have no item.
-    pub fn empty_baskets(&self) -> usize {
-        self.iter().filter(|basket| basket.is_empty()).count() - self.free.len()
+    pub fn holders(&self, item: u32) -> &[u32] {
+        &self.holders[item as usize]
+    }
+
+    fn hash(&self, basket: &[u32]) -> u32 {
+        (self.hasher.hash_one(basket) >> 32) as u32
     }
 
     pub fn insert(&mut self, basket: &[u32]) {
-        let slot = self.free.pop().unwrap_or_else(|| {
-            self.slots.push(Box::default());
-            self.earlier.push(0);
-            self.slots.len() as u32 - 1
-        });
+        let (slot, hash) = (self.slots.len() as u32, self.hash(basket));
         if let Some(&last) = basket
             .last()
             .filter(|&&last| last as usize >= self.counts.len())
         {
             self.counts.resize(last as usize + 1, 0);
-            self.holders
-                .resize_with(last as usize + 1, RoaringBitmap::new);
+            self.holders.resize_with(last as usize + 1, Vec::new);
         }
         for &item in basket {
-            self.holders[item as usize].insert(slot);
-            self.counts[item as usize] += 1;
+            let (holders, count) = (
+                &mut self.holders[item as usize],
+                &mut self.counts[item as usize],
+            );
+            if holders.len() > (*count + *count / 4) as usize + 8 {
+                holders.retain(|&slot| self.is_live[slot as usize]);
+            }
+            holders.push(slot);
+            *count += 1;
         }
-        self.listed_items += basket.len();
-        self.slots[slot as usize] = basket.into();
-        let (slots, hasher) = (&self.slots, &self.hasher);
-        let entry = self.latest.entry(
-            hasher.hash_one(basket),
-            |&other| *slots[other as usize] == *basket,
-            |&other| hasher.hash_one(&slots[other as usize]),
-        );
-        self.earlier[slot as usize] = std::mem::replace(entry.or_insert(slot).get_mut(), slot);
+        self.slots.push(basket.iter().copied());
+        self.is_live.push(true);
+        self.live += 1;
+        let is_copy = |&(other, its_hash): &(u32, u32)| {
+            its_hash == hash && self.slots.get(other as usize) == basket
+        };
+        let mut entry = self
+            .latest
+            .entry(spread(hash), is_copy, |&(_, hash)| spread(hash))
+            .or_insert((slot, hash));
+        self.earlier
+            .push(std::mem::replace(&mut entry.get_mut().0, slot));
     }
 
     /// Returns whether there was such a basket.
     pub fn remove(&mut self, basket: &[u32]) -> bool {
-        let Ok(mut entry) = self
-            .latest
-            .find_entry(self.hasher.hash_one(basket), |&slot| {
-                *self.slots[slot as usize] == *basket
-            })
-        else {
+        let hash = self.hash(basket);
+        let is_copy = |&(other, its_hash): &(u32, u32)| {
+            its_hash == hash && self.slots.get(other as usize) == basket
+        };
+        let Ok(mut entry) = self.latest.find_entry(spread(hash), is_copy) else {
             return false;
         };
-        let slot = *entry.get();
+        let slot = entry.get().0;
         match self.earlier[slot as usize] {
             earlier if earlier == slot => drop(entry.remove()),
-            earlier => *entry.get_mut() = earlier,
+            earlier => entry.get_mut().0 = earlier,
         }
-        for &item in basket {
-            self.holders[item as usize].remove(slot);
-            self.counts[item as usize] -= 1;
-        }
-        self.listed_items -= basket.len();
-        self.slots[slot as usize] = Box::default();
-        self.free.push(slot);
+        basket
+            .iter()
+            .for_each(|&item| self.counts[item as usize] -= 1);
+        self.is_live[slot as usize] = false;
+        self.live -= 1;
         true
     }
 
-    /// An estimate, since adding up the bitmaps would take longer than a small slide.
+    /// The lists of holders are taken to be as large as the baskets.
     pub fn bytes(&self) -> usize {
-        8 * self.listed_items
-            + 2 * bytes_of(&self.slots)
+        2 * self.slots.bytes()
             + self.latest.allocation_size()
-            + 4 * bytes_of(&self.holders)
+            + bytes_of(&self.earlier)
+            + bytes_of(&self.holders)
     }
+}
+
+/// The slots that are in both lists, of which the first is likely the shorter.
+pub(super) fn intersection(few: &[u32], many: &[u32]) -> Vec<u32> {
+    if many.len() > 16 * few.len() {
+        return few
+            .iter()
+            .copied()
+            .filter(|slot| many.binary_search(slot).is_ok())
+            .collect();
+    }
+    // A block of each is compared whole, which vectorises and has no branch to mispredict.
+    let (mut both, mut rest) = (Vec::new(), many);
+    for &slot in few {
+        while rest.get(15).is_some_and(|&last| last < slot) {
+            rest = &rest[16..];
+        }
+        let is_there = rest.first_chunk::<16>().map_or_else(
+            || rest.contains(&slot),
+            |block| {
+                block
+                    .iter()
+                    .fold(false, |found, &other| found | (other == slot))
+            },
+        );
+        if is_there {
+            both.push(slot);
+        }
+    }
+    both
 }

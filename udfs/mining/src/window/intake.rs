@@ -5,7 +5,7 @@ use datafusion::error::Result;
 use hashbrown::HashMap;
 
 use crate::input::{NO_ITEM, Reader, Shape};
-use crate::sets::{Sets, sort};
+use crate::sets::{Sets, extend_mapped, sort};
 
 /// Baskets, with their items in order, and how many copies of each came or, if negative, went.
 #[derive(Default)]
@@ -118,7 +118,7 @@ impl Intake {
 pub(super) fn renumbered<'a>(baskets: impl Iterator<Item = &'a [u32]>, numbers: &[u32]) -> Sets {
     let mut sets = Sets::default();
     for basket in baskets {
-        sets.extend_mapped(basket, numbers);
+        extend_mapped(&mut sets.items, basket, numbers);
         sort(sets.open());
         sets.close();
     }

@@ -113,8 +113,7 @@ impl Window {
             .zip(&moves.weights)
             .map(|(basket, &weight)| basket.len().saturating_mul(weight.max(0) as usize));
         let arriving = arriving_items.fold(arrivals, usize::saturating_add);
-        if arriving.saturating_add(self.contents.len() + self.contents.listed_items()) > MOST_VALUES
-        {
+        if arriving.saturating_add(self.contents.values()) > MOST_VALUES {
             refuse!(
                 TooLarge,
                 "a window holds at most {MOST_VALUES} baskets and items together"
@@ -123,7 +122,8 @@ impl Window {
         reserve(&self.memory, self.bytes() + 8 * arriving + 40 * arrivals)?;
         self.store(&moves)?;
 
-        let is_ranked = arrivals >= self.arrivals_until_ranking;
+        let is_ranked = arrivals >= self.arrivals_until_ranking
+            || self.contents.departed() > 8 * self.contents.len();
         match is_ranked {
             true => self.rank()?,
             false => self.arrivals_until_ranking -= arrivals,
@@ -181,10 +181,8 @@ impl Window {
     fn rank(&mut self) -> Result<()> {
         let numbers = self.intake.renumber(&ranked(&self.contents.counts, 1).0)?;
         let old = std::mem::take(&mut self.contents);
-        let baskets = renumbered(old.iter().filter(|basket| !basket.is_empty()), &numbers);
-        baskets
+        renumbered(old.iter(), &numbers)
             .iter()
-            .chain(std::iter::repeat_n(&[][..], old.empty_baskets()))
             .for_each(|basket| self.contents.insert(basket));
         (self.tree, self.is_tree_costly) = (None, false);
         self.arrivals_until_ranking = 4 * self.contents.len();
@@ -251,7 +249,12 @@ impl Window {
             }
             Result::<_>::Ok((itemsets, search.work))
         };
-        let setup_work = 8 * self.contents.listed_items();
+        let setup_work = 8 * self
+            .contents
+            .counts
+            .iter()
+            .map(|&count| count as usize)
+            .sum::<usize>();
         let threads = if self.fresh_work.max(setup_work) < WORK_FOR_THREADS {
             1
         } else {

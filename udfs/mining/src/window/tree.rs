@@ -6,9 +6,7 @@
 //! become frequent, and they are not counted. The paper charges every arrival to the bound. Here a slide is
 //! charged only the most that one of those extensions gained, net of departures, so the bound lasts far longer.
 
-use roaring::RoaringBitmap;
-
-use super::contents::Contents;
+use super::contents::{Contents, intersection};
 use crate::sets::Itemsets;
 
 /// An itemset this long has too many subsets to keep.
@@ -115,7 +113,7 @@ struct Slide<'a> {
     work_left: usize,
     path: Vec<u32>,
     /// The slots of the baskets that have the first two, three… items of the path, as far as were needed.
-    holders: Vec<RoaringBitmap>,
+    holders: Vec<Vec<u32>>,
     /// By item, and all zero between uses.
     tallies: Vec<i64>,
     touched: Vec<u32>,
@@ -215,30 +213,37 @@ impl<'a> Slide<'a> {
         let contents = self.contents;
         let mut work = 0;
         if let (Some(&first), Some(&last)) = (self.path.first(), self.path.last()) {
-            let of_item = |item: u32| &contents.holders[item as usize];
             while let Some(&next) = self.path.get(self.holders.len() + 1) {
-                let above = self.holders.last().unwrap_or(of_item(first));
-                work += 4 * above.len() as usize;
-                self.holders.push(above & of_item(next));
+                let above = self
+                    .holders
+                    .last()
+                    .map_or(contents.holders(first), Vec::as_slice);
+                work += 4 * above.len();
+                self.holders
+                    .push(intersection(above, contents.holders(next)));
             }
-            self.holders
+            let slots = self
+                .holders
                 .last()
-                .unwrap_or(of_item(first))
+                .map_or(contents.holders(first), Vec::as_slice);
+            // All are found before any is read, so that the waits for memory overlap.
+            let baskets: Vec<_> = slots
                 .iter()
-                .for_each(|slot| {
-                    work += 16;
-                    for &item in contents
-                        .basket(slot)
-                        .iter()
-                        .take_while(|&&item| item < last)
-                    {
-                        if self.tallies[item as usize] == 0 {
-                            self.touched.push(item);
-                        }
-                        self.tallies[item as usize] += 1;
-                        work += 2;
-                    }
-                });
+                .filter_map(|&slot| contents.basket(slot))
+                .collect();
+            std::hint::black_box(baskets.iter().fold(0, |all, basket| all ^ basket[0]));
+            for basket in baskets {
+                let items = &basket[..basket.iter().filter(|&&item| item < last).count()];
+                work += 16 + 2 * items.len();
+                let mut touched = self.touched.len();
+                self.touched.extend(items);
+                for &item in items {
+                    self.touched[touched] = item;
+                    touched += usize::from(self.tallies[item as usize] == 0);
+                    self.tallies[item as usize] += 1;
+                }
+                self.touched.truncate(touched);
+            }
         } else {
             self.touched.extend(0..contents.counts.len() as u32);
             self.tallies
