@@ -4,7 +4,9 @@
 //! last second or two, which costs nothing but hints.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
@@ -84,6 +86,7 @@ pub(crate) struct Log {
 pub(crate) struct History {
     log: Mutex<Log>,
     saving: tokio::sync::Mutex<()>,
+    migrating: Mutex<Vec<Weak<Migrating>>>,
 }
 
 impl History {
@@ -118,6 +121,30 @@ impl History {
         let saved = store.write_note(NOTE, &bytes).await;
         self.log.lock().unsaved |= saved.is_err();
         Ok(saved?)
+    }
+
+    /// It is listed for as long as it is held.
+    pub fn start_migrating(&self, table: &str, sql: &str, started_at: i64) -> Arc<Migrating> {
+        let migrating = Arc::new(Migrating {
+            table_name: table.to_owned(),
+            sql: Finished::excerpt(sql),
+            started_at,
+            started: Instant::now(),
+            rows: Arc::default(),
+            total_rows: AtomicU64::default(),
+        });
+        let mut all = self.migrating.lock();
+        all.retain(|other| other.strong_count() > 0);
+        all.push(Arc::downgrade(&migrating));
+        migrating
+    }
+
+    pub fn migrating(&self) -> Vec<Arc<Migrating>> {
+        self.migrating
+            .lock()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect()
     }
 
     pub fn read(&self) -> MutexGuard<'_, Log> {
@@ -184,5 +211,43 @@ impl Trace {
 impl Drop for Trace {
     fn drop(&mut self) {
         self.finish();
+    }
+}
+
+/// A schema change that is running.
+#[derive(Debug)]
+pub(crate) struct Migrating {
+    pub table_name: String,
+    pub sql: String,
+    pub started_at: i64,
+    started: Instant,
+    pub rows: Arc<AtomicU64>,
+    /// Zero while it is not known.
+    pub total_rows: AtomicU64,
+}
+
+/// How far a schema change has come.
+#[derive(Clone, Debug)]
+pub struct Progress {
+    /// The table that it changes.
+    pub table_name: String,
+    /// The rows that it has gone through. Those that were written meanwhile may take it past the total.
+    pub rows: u64,
+    /// How many it expects to, unless that depends on a query.
+    pub total_rows: Option<u64>,
+}
+
+impl Migrating {
+    pub fn elapsed_ms(&self) -> f64 {
+        self.started.elapsed().as_micros() as f64 / 1000.0
+    }
+
+    pub fn progress(&self) -> Progress {
+        let total_rows = Some(self.total_rows.load(Ordering::Relaxed)).filter(|&total| total > 0);
+        Progress {
+            table_name: self.table_name.clone(),
+            rows: self.rows.load(Ordering::Relaxed),
+            total_rows,
+        }
     }
 }

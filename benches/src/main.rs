@@ -5,6 +5,7 @@
 mod clusters;
 mod geofences;
 mod layouts;
+mod stalls;
 mod upserts;
 
 use sysinfo::{ProcessesToUpdate, System};
@@ -37,6 +38,9 @@ async fn main() -> Result<()> {
     }
     if wanted("upserts") {
         upserts::batches().await?;
+    }
+    if wanted("stalls") {
+        stalls::during_changes().await?;
     }
     if wanted("wide") {
         layouts::wide().await?;

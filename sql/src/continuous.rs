@@ -3,10 +3,9 @@
 use sqlparser::ast::{ObjectName, Query};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::Token;
 
-use crate::Setting;
 use crate::statement::settings;
+use crate::{Setting, take};
 
 /// A statement about a continuous query.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,16 +40,6 @@ pub struct CreateContinuous {
     pub if_not_exists: bool,
     pub settings: Vec<Setting>,
     pub query: Box<Query>,
-}
-
-/// Takes these words if they all come next. Some are not among sqlparser's keywords.
-fn take(parser: &mut Parser, words: &str) -> bool {
-    let is_next = |(place, word): (usize, &str)| matches!(&parser.peek_nth_token_ref(place).token, Token::Word(found) if found.quote_style.is_none() && found.value.eq_ignore_ascii_case(word));
-    let are_next = words.split(' ').enumerate().all(is_next);
-    if are_next {
-        words.split(' ').for_each(|_| parser.advance_token());
-    }
-    are_next
 }
 
 impl Continuous {

@@ -41,6 +41,7 @@ fn bare_froms(tokens: &[TokenWithSpan]) -> Vec<usize> {
         match previous {
             _ if matches!(token, Token::Whitespace(_)) => continue,
             [_, Token::EOF] => level.at_query_start = !matches!(word, COPY | SHOW),
+
             [before, Token::LParen] => {
                 level.at_query_start = matches!(word, FROM | WITH) && keyword(before) != TRIM;
             }
@@ -61,6 +62,10 @@ fn bare_froms(tokens: &[TokenWithSpan]) -> Vec<usize> {
                 level.unanswered = Some(place)
             }
             (_, SELECT) => level = Level::default(),
+            // The next FROM is MIGRATE's own.
+            (_, TABLE) if previous[1].to_string().eq_ignore_ascii_case("migrate") => {
+                level.at_query_start = false
+            }
             (_, DELETE | UPDATE) => level.at_query_start = false,
             _ => {}
         }

@@ -1,11 +1,13 @@
 //! terrane's SQL front end, on sqlparser: the statements that it adds, how names are folded, the limits
 //! on a statement, and the cutting of a script into statements.
 
+mod alter;
 mod continuous;
 mod copy;
 mod from_first;
 mod insert_alias;
 mod limits;
+mod migrate;
 mod operators;
 mod script;
 mod spelling;
@@ -13,11 +15,14 @@ mod statement;
 mod walk;
 
 use sqlparser::keywords::Keyword;
+use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
+pub use alter::{Alter, Alteration};
 pub use continuous::{Continuous, CreateContinuous};
 pub use copy::{Copy, CopyDirection};
 pub use limits::{MAX_DEPTH, MAX_STATEMENT_BYTES};
+pub use migrate::{Input, Merge, Migrate};
 pub use script::Script;
 pub use spelling::{Spellings, to_sql};
 pub use statement::{Parsed, Setting, Statement, parse, parse_expression, parse_query};
@@ -57,4 +62,14 @@ fn keyword(token: &Token) -> Keyword {
         Token::Word(word) => word.keyword,
         _ => Keyword::NoKeyword,
     }
+}
+
+/// Takes these words if they all come next. Some are not among sqlparser's keywords.
+fn take(parser: &mut Parser, words: &str) -> bool {
+    let is_next = |(place, word): (usize, &str)| matches!(&parser.peek_nth_token_ref(place).token, Token::Word(found) if found.quote_style.is_none() && found.value.eq_ignore_ascii_case(word));
+    let are_next = words.split(' ').enumerate().all(is_next);
+    if are_next {
+        words.split(' ').for_each(|_| parser.advance_token());
+    }
+    are_next
 }

@@ -6,8 +6,8 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use crate::{
-    Continuous, Copy, DIALECT, Error, MAX_STATEMENT_BYTES, Spellings, from_first, insert_alias,
-    limits,
+    Alter, Continuous, Copy, DIALECT, Error, MAX_STATEMENT_BYTES, Migrate, Spellings, from_first,
+    insert_alias, limits,
 };
 
 /// Stack for each level of a tree: enough for any walk over it, in a debug build too.
@@ -25,8 +25,10 @@ pub enum Statement {
         /// Whether only to tell what would be done.
         explain: bool,
     },
-    /// `ALTER TABLE table SET (name = value, …)`.
-    SetOptions(ObjectName, Vec<Setting>),
+    /// `[EXPLAIN] ALTER TABLE`.
+    Alter(Box<Alter>),
+    /// `[EXPLAIN] MIGRATE TABLE`.
+    Migrate(Box<Migrate>),
     /// `COPY`, in either direction.
     Copy(Box<Copy>),
     /// A statement about a continuous query.
@@ -125,19 +127,13 @@ fn statement(parser: &mut Parser) -> Result<Statement, ParserError> {
     if parser.parse_keyword(Keyword::COPY) {
         return Ok(Statement::Copy(Box::new(Copy::parse(parser)?)));
     }
-    if parser.peek_keyword(Keyword::ALTER)
-        && let Some(table) = parser.maybe_parse(alter_table_set)?
-    {
-        return Ok(Statement::SetOptions(table, settings(parser)?));
+    if let Some(alter) = Alter::parse(parser)? {
+        return Ok(Statement::Alter(Box::new(alter)));
+    }
+    if let Some(migrate) = Migrate::parse(parser)? {
+        return Ok(Statement::Migrate(Box::new(migrate)));
     }
     Ok(Statement::Standard(Box::new(parser.parse_statement()?)))
-}
-
-fn alter_table_set(parser: &mut Parser) -> Result<ObjectName, ParserError> {
-    parser.expect_keywords(&[Keyword::ALTER, Keyword::TABLE])?;
-    let table = parser.parse_object_name(false)?;
-    parser.expect_keyword(Keyword::SET)?;
-    Ok(table)
 }
 
 /// `(name [=] [value], …)`. A name alone means true.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use async_trait::async_trait;
 use datafusion::execution::SessionState;
 use itertools::Itertools;
-use terrane_store::{Derivation, Deriver, Snapshot, Store, TableId, Transaction};
+use terrane_store::{Column, Derivation, Deriver, Snapshot, Store, TableId, Transaction};
 
 use super::standing::Standing;
 use crate::table::{find_table, find_view};
@@ -50,7 +50,17 @@ fn is_unchanged(name: &str, before: &Snapshot, after: &Snapshot) -> bool {
                     .all(|used| is_unchanged(used, before, after))
         }
         (_, [Some(old), Some(new)]) => {
-            old.id() == new.id() && old.definition().columns == new.definition().columns
+            // A column that a query reads cannot come or go, so only those that stay are compared.
+            let (id, old, new_id, new) = (old.id(), old.definition(), new.id(), new.definition());
+            let is_same = |column: &Column| {
+                let other = new.columns.iter().find(|other| other.id == column.id);
+                other.is_none_or(|other| {
+                    (other.nullable, &other.metadata) == (column.nullable, &column.metadata)
+                })
+            };
+            id == new_id
+                && (&old.key, old.event_time) == (&new.key, new.event_time)
+                && old.columns.iter().all(is_same)
         }
         _ => false,
     }

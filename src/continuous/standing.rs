@@ -13,13 +13,13 @@ use terrane_store::{
 };
 
 use super::answer::{Answer, hidden_table};
-use super::compile::{Program, Source};
+use super::compile::Program;
 use super::delta::Delta;
 use crate::error::refuse;
 use crate::history::Trace;
 use crate::plan::Planner;
 use crate::table::changes::Status;
-use crate::table::read_all;
+use crate::table::{Scanned, read_all};
 use crate::{Error, Result, types};
 
 pub(super) struct Standing {
@@ -64,7 +64,7 @@ impl Unattended {
     }
 }
 
-impl Source {
+impl Scanned {
     fn reader(&self, commit: &Derivation, snapshot: &Snapshot) -> Option<TableReader> {
         let reader = commit.reader(snapshot.table_by_id(self.table)?);
         Some(self.window.into_iter().fold(reader, TableReader::within))
@@ -239,11 +239,11 @@ impl Standing {
         commit: &mut Derivation<'_, '_>,
         state: &SessionState,
     ) -> Result<bool> {
-        let mut deltas = Vec::new();
-        for source in &self.program.sources {
+        let (mut deltas, is_stale) = (Vec::new(), std::mem::take(&mut self.is_stale));
+        // A stale query starts over, and may read columns that the tables did not have before.
+        for source in self.program.sources.iter().filter(|_| !is_stale) {
             deltas.push(source.delta(commit, &mut self.next_expiry).await?);
         }
-        let is_stale = std::mem::take(&mut self.is_stale);
         let is_touched = is_stale || deltas.iter().any(|delta| !delta.is_empty());
         if is_stale || self.next_expiry <= commit.now() {
             self.next_expiry = self.find_next_expiry(commit, commit.after()).await?;
@@ -301,7 +301,7 @@ impl Standing {
     }
 }
 
-fn is_on_wall_clock(source: &Source, snapshot: &Snapshot) -> bool {
+fn is_on_wall_clock(source: &Scanned, snapshot: &Snapshot) -> bool {
     let event_time = snapshot
         .table_by_id(source.table)
         .and_then(|table| table.definition().event_time);

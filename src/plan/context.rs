@@ -19,11 +19,12 @@ use datafusion::logical_expr::{
 use itertools::Itertools;
 use parking_lot::Mutex;
 use terrane_spatial::SpatialTypes;
+use terrane_store::View;
 
 use super::Planner;
 use super::names::Names;
 use crate::error::refuse;
-use crate::table::StoredTable;
+use crate::table::{StoredTable, called};
 use crate::types::PostgresTypes;
 
 pub(super) struct Context<'a> {
@@ -31,6 +32,8 @@ pub(super) struct Context<'a> {
     /// The query's views and files.
     pub opened: HashMap<String, Arc<dyn TableProvider>>,
     pub supplied: Option<Arc<dyn TableProvider>>,
+    /// The view whose query is being planned.
+    pub view: Option<&'a View>,
     pub names: Mutex<Names>,
     pub depends_on: Mutex<BTreeSet<String>>,
     pub outside: Mutex<Option<String>>,
@@ -53,11 +56,13 @@ impl ContextProvider for Context<'_> {
             Some(function) => {
                 function.create_table_provider_with_args(TableFunctionArgs::new(&arguments, state))
             }
-            None if name == "recent" => StoredTable::recent(&arguments, |table| self.stored(table)),
+            None if name == "recent" => {
+                Ok(self.as_seen(StoredTable::recent(&arguments, |table| self.stored(table))?)?)
+            }
             None if name == "changes" => Ok(self.changes(&arguments)?),
             None => refuse!(Invalid, "there is no table function {name}"),
         };
-        Ok(provider_as_source(table?))
+        Ok(provider_as_source(called(&name, &arguments, table?)?))
     }
 
     fn create_cte_work_table(&self, name: &str, schema: SchemaRef) -> Result<Arc<dyn TableSource>> {

@@ -8,6 +8,9 @@ use arrow::datatypes::Schema;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::stream::{
     RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter,
 };
@@ -51,11 +54,43 @@ impl Planner<'_> {
         Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches)))
     }
 
+    /// The physical plan, with its columns under these names, for operators to be put on.
+    pub async fn physical(
+        self,
+        planned: Planned,
+        names: Vec<String>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let stack_bytes = self.stack_bytes + planned.stack_bytes;
+        let (plan, ..) =
+            stack::guarded_future(stack_bytes, self.optimized(planned.plan, stack_bytes)).await?;
+        let schema = plan.schema();
+        if schema.fields().iter().map(|field| field.name()).eq(&names) {
+            return Ok(plan);
+        }
+        let columns = schema.fields().iter().enumerate().map(|(place, field)| {
+            Arc::new(Column::new(field.name(), place)) as Arc<dyn PhysicalExpr>
+        });
+        Ok(Arc::new(ProjectionExec::try_new(columns.zip(names), plan)?))
+    }
+
     async fn start(
         self,
         plan: LogicalPlan,
         stack_bytes: usize,
     ) -> Result<SendableRecordBatchStream> {
+        let (plan, context, in_order) = self.optimized(plan, stack_bytes).await?;
+        match in_order && plan.output_partitioning().partition_count() > 1 {
+            true => partitions_in_order(&plan, &context),
+            false => Ok(execute_stream(plan, context)?),
+        }
+    }
+
+    /// Also tells whether the rows are to keep the order of the table or file.
+    async fn optimized(
+        self,
+        plan: LogicalPlan,
+        stack_bytes: usize,
+    ) -> Result<(Arc<dyn ExecutionPlan>, Arc<TaskContext>, bool)> {
         let mut state = self.state.clone();
         state.mark_start_execution();
         state.execution_props_mut().query_execution_start_time = self.now();
@@ -74,11 +109,7 @@ impl Planner<'_> {
             .query_planner()
             .create_physical_plan(&plan, &state)
             .await?;
-        let context = Arc::new(TaskContext::from(&state));
-        match in_order && plan.output_partitioning().partition_count() > 1 {
-            true => partitions_in_order(&plan, &context),
-            false => Ok(execute_stream(plan, context)?),
-        }
+        Ok((plan, Arc::new(TaskContext::from(&state)), in_order))
     }
 }
 

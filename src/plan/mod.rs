@@ -26,7 +26,7 @@ use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use parking_lot::Mutex;
 use sqlparser::ast::{self, ColumnDef, Ident, Query};
 use terrane_sql::Spellings;
-use terrane_store::Transaction;
+use terrane_store::{Transaction, View};
 
 use self::context::Context;
 use self::names::Names;
@@ -95,7 +95,7 @@ impl<'a> Planner<'a> {
     }
 
     pub async fn query_with(self, query: Query, supplied: Supplied) -> Result<Planned> {
-        self.nested_query(query, supplied, 0).await
+        self.nested_query(query, supplied, None, 0).await
     }
 
     /// `depth` counts the views that the query is inside.
@@ -103,6 +103,7 @@ impl<'a> Planner<'a> {
         self,
         mut query: Query,
         supplied: Supplied,
+        view: Option<&'a View>,
         depth: usize,
     ) -> Result<Planned> {
         let mut normalizer = Normalizer::new(self.spellings);
@@ -110,7 +111,7 @@ impl<'a> Planner<'a> {
         normalizer.run(&mut query)?;
 
         let mut context = self.context(normalizer.names);
-        context.supplied = supplied.table;
+        (context.supplied, context.view) = (supplied.table, view);
         let stack_bytes = context.open(normalizer.relations, depth).await?;
         let mut scope = self.scope();
         scope.set_table_schema(supplied.values_schema);
@@ -162,6 +163,17 @@ impl<'a> Planner<'a> {
             .create_physical_expr(self.simplify(logical, schema)?, schema)?)
     }
 
+    /// An expression of an analyzed plan, ready to evaluate.
+    pub fn analyzed_expression(
+        self,
+        analyzed: Expr,
+        schema: &DFSchema,
+    ) -> Result<Arc<dyn PhysicalExpr>> {
+        Ok(self
+            .state
+            .create_physical_expr(self.fold(analyzed, schema)?, schema)?)
+    }
+
     /// The Arrow field for a type in SQL.
     pub fn field(self, sql: &ast::DataType) -> Result<Field> {
         let column = ColumnDef {
@@ -197,11 +209,14 @@ impl<'a> Planner<'a> {
             }
             _ => Ok(Transformed::no(part)),
         })?;
+        self.fold(optimizer::analyze_expression(bound.data, schema)?, schema)
+    }
+
+    fn fold(self, analyzed: Expr, schema: &DFSchema) -> Result<Expr> {
         let context = SimplifyContext::builder()
             .with_schema(Arc::new(schema.clone()))
             .with_config_options(self.state.config_options().clone())
             .with_query_execution_start_time(self.now());
-        let analyzed = optimizer::analyze_expression(bound.data, schema)?;
         Ok(ExprSimplifier::new(context.build()).simplify(analyzed)?)
     }
 
@@ -222,6 +237,7 @@ impl<'a> Planner<'a> {
             planner: self,
             opened: HashMap::new(),
             supplied: None,
+            view: None,
             names: Mutex::new(names),
             depends_on: Mutex::default(),
             outside: Mutex::default(),

@@ -66,6 +66,20 @@ impl<'a> Normalizer<'a> {
                 "TABLESAMPLE is not supported; use WHERE random() < fraction"
             );
         }
+        if let TableFactor::Table {
+            with_ordinality: true,
+            ..
+        }
+        | TableFactor::Function {
+            with_ordinality: true,
+            ..
+        } = table
+        {
+            refuse!(
+                Unsupported,
+                "WITH ORDINALITY is not supported; use row_number() OVER ()"
+            );
+        }
         self.relations.extend(Relation::of(table, self.spellings)?);
         Ok(())
     }

@@ -13,7 +13,7 @@ use sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, Ident, ObjectName, TableAlias, TableFactor,
 };
 use terrane_sql::{Setting, Spellings};
-use terrane_store::View;
+use terrane_store::{ColumnId, View};
 
 use super::context::Context;
 use super::{Planned, Planner, Supplied};
@@ -225,7 +225,7 @@ impl Context<'_> {
                         .extend(stored_name(snapshot, name).map(str::to_owned));
                     Ok(opened.clone())
                 }
-                None => Ok(Arc::new(self.stored(name)?)),
+                None => self.as_seen(self.stored(name)?),
             },
             Some(schema) => {
                 let rows = system::table(schema, name, snapshot, &self.planner.trace.history);
@@ -246,6 +246,28 @@ impl Context<'_> {
         self.depends_on.lock().insert(log.name.clone());
         *self.outside.lock() = Some("changes()".to_owned());
         log.since(since)
+    }
+
+    /// The table without the columns that were added after the view, which would change what `*` and its
+    /// names mean.
+    pub fn as_seen(&self, stored: StoredTable) -> Result<Arc<dyn TableProvider>> {
+        let (table, stored) = (stored.table().clone(), Arc::new(stored));
+        let columns = &table.definition().columns;
+        let next = self.view.map_or(ColumnId::MAX, |view| {
+            view.next_columns.get(&table.id()).copied().unwrap_or(0)
+        });
+        let seen: Vec<_> = (0..columns.len())
+            .filter(|&place| columns[place].origin.is_none() || columns[place].id < next)
+            .collect();
+        if seen.len() == columns.len() {
+            return Ok(stored);
+        }
+        let scan = LogicalPlanBuilder::scan(
+            TableReference::bare(table.definition().name.to_lowercase()),
+            provider_as_source(stored),
+            None,
+        )?;
+        Ok(Arc::new(ViewTable::new(scan.select(seen)?.build()?, None)))
     }
 
     pub fn stored(&self, name: &str) -> Result<StoredTable> {
@@ -291,7 +313,7 @@ impl<'a> Planner<'a> {
                 );
             }
             let (query, stack_bytes) = terrane_sql::parse_query(&view.sql)?;
-            let planning = self.nested_query(*query, Supplied::default(), depth + 1);
+            let planning = self.nested_query(*query, Supplied::default(), Some(view), depth + 1);
             let mut planned = stack::guarded_future(stack_bytes, planning).await?;
             if planned.names.len() != view.schema.fields().len() {
                 refuse!(

@@ -11,7 +11,7 @@ use terrane_store::{Snapshot, View};
 
 use super::Rows;
 use super::dispatch::Execution;
-use super::objects::Kind;
+use super::objects::{Kind, next_columns};
 use crate::continuous::{Program, check_columns, define_tables};
 use crate::error::refuse;
 use crate::files::unique_names;
@@ -152,6 +152,7 @@ impl Execution<'_> {
             Some(View {
                 sql: terrane_sql::to_sql(&*create.query),
                 schema,
+                next_columns: next_columns(&snapshot, &depends_on),
                 depends_on,
                 continuous,
             }),

@@ -1,12 +1,13 @@
 //! CREATE TABLE.
 
+use arrow::datatypes::Field;
 use itertools::Itertools;
 use sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
 use sqlparser::ast::{
     CheckConstraint, ColumnDef, ColumnOption, CreateTable, Expr, Ident, TableConstraint,
 };
 use terrane_sql::to_sql;
-use terrane_store::{Check, Column, ColumnId, Definition, OnConflict, is_storable};
+use terrane_store::{Check, Column, Definition, OnConflict, is_storable};
 
 use super::dispatch::Execution;
 use super::objects::Kind;
@@ -76,28 +77,17 @@ impl Execution<'_> {
         if definition.columns.is_empty() {
             refuse!(Invalid, "a table needs at least one column");
         }
-        for constraint in &create.constraints {
-            match constraint {
-                TableConstraint::PrimaryKey(key) => {
-                    let place = |column: &Expr| match column {
-                        Expr::Identifier(name) => find_column(definition, &name.value),
-                        other => refuse!(Invalid, "a primary key is made of columns, not {other}"),
-                    };
-                    let places = key.columns.iter().map(|part| place(&part.column.expr));
-                    let places: Vec<_> = places.try_collect()?;
-                    set_key(definition, &places)?;
-                }
-                TableConstraint::Check(check) => add_check(definition, check, None, None),
-                other => refuse!(
-                    Unsupported,
-                    "{other} is not supported; there are PRIMARY KEY and CHECK"
-                ),
-            }
-        }
-        Ok(())
+        create
+            .constraints
+            .iter()
+            .try_for_each(|constraint| add_constraint(definition, constraint))
     }
 
-    fn declare_column(&self, definition: &mut Definition, declared: &ColumnDef) -> Result<()> {
+    pub(super) fn declare_column(
+        &self,
+        definition: &mut Definition,
+        declared: &ColumnDef,
+    ) -> Result<()> {
         let (name, place) = (
             self.request.spellings.of(&declared.name),
             definition.columns.len(),
@@ -150,33 +140,68 @@ fn refuse_unknown_clauses(create: &CreateTable) -> Result<()> {
     Ok(())
 }
 
-fn add_column(
+pub(super) fn add_constraint(
     definition: &mut Definition,
-    name: String,
-    field: &arrow::datatypes::Field,
+    constraint: &TableConstraint,
 ) -> Result<()> {
+    match constraint {
+        TableConstraint::PrimaryKey(key) => {
+            let place = |column: &Expr| match column {
+                Expr::Identifier(name) => find_column(definition, &name.value),
+                other => refuse!(Invalid, "a primary key is made of columns, not {other}"),
+            };
+            let places = key.columns.iter().map(|part| place(&part.column.expr));
+            let places: Vec<_> = places.try_collect()?;
+            set_key(definition, &places)?;
+        }
+        TableConstraint::Check(check) => add_check(definition, check, None, None),
+        other => refuse!(
+            Unsupported,
+            "{other} is not supported; there are PRIMARY KEY and CHECK"
+        ),
+    }
+    Ok(())
+}
+
+/// The field in which a column keeps such values.
+pub(super) fn storable(name: &str, field: &Field) -> Result<Field> {
     let field = types::stored_field(field);
-    let data_type = field.data_type().clone();
-    if !is_storable(&data_type) {
+    if !is_storable(field.data_type()) {
         refuse!(
             Unsupported,
             "column \"{name}\" has type {}, which cannot be stored",
-            types::type_name(&data_type)
+            types::type_name(field.data_type())
         );
-    } else if find_column(definition, &name).is_ok() || name == ADDRESS_COLUMN {
+    }
+    Ok(field)
+}
+
+pub(super) fn check_new_name(definition: &Definition, name: &str) -> Result<()> {
+    if find_column(definition, name).is_ok() || name == ADDRESS_COLUMN {
         refuse!(
             Invalid,
             "there is already a column \"{name}\"; names ignore letter case"
         );
-    } else if definition.columns.len() == MOST_COLUMNS {
+    }
+    Ok(())
+}
+
+pub(super) fn add_column<'a>(
+    definition: &'a mut Definition,
+    name: String,
+    field: &Field,
+) -> Result<&'a mut Column> {
+    let field = storable(&name, field)?;
+    check_new_name(definition, &name)?;
+    if definition.columns.len() == MOST_COLUMNS {
         refuse!(TooComplex, "a table has at most {MOST_COLUMNS} columns");
     }
-    let id = definition.columns.len() as ColumnId;
-    definition.columns.push(Column {
+    let column = Column {
         metadata: field.metadata().clone(),
-        ..Column::new(id, name, data_type)
-    });
-    Ok(())
+        ..Column::new(definition.new_column_id(), name, field.data_type().clone())
+    };
+    definition.columns.push(column);
+    Ok(definition.columns.last_mut().expect("it was just added"))
 }
 
 fn set_key(definition: &mut Definition, places: &[usize]) -> Result<()> {
@@ -215,6 +240,11 @@ fn add_check(
             .flatten()
             .join("_"),
     };
+    let is_free = |name: &String| definition.checks.iter().all(|other| other.name != *name);
+    let name = std::iter::once(name.clone())
+        .chain((1..).map(|number| format!("{name}{number}")))
+        .find(is_free)
+        .expect("they never end");
     definition.checks.push(Check {
         name,
         condition: to_sql(&*check.expr),

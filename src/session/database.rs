@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{DatabaseBuilder, Session};
 use crate::continuous::Keeper;
-use crate::history::History;
+use crate::history::{History, Progress};
 use crate::layout::{Workload, advisor};
 use crate::table::find_table;
 use crate::{Clock, Error, Result};
@@ -97,6 +97,16 @@ impl Database {
         let snapshot = self.0.store.snapshot();
         let table = find_table(&snapshot, table).ok_or_else(|| Error::no_table(table))?;
         Ok(advisor::Advice::new(table, &self.0.history).workload)
+    }
+
+    /// The schema changes that are running, in any session.
+    pub fn migrations(&self) -> Vec<Progress> {
+        self.0
+            .history
+            .migrating()
+            .iter()
+            .map(|migrating| migrating.progress())
+            .collect()
     }
 
     /// Does now whatever the background threads would do next: exits by expiry, layouts that pay, flushes

@@ -13,7 +13,7 @@ use super::write::Adoptions;
 use super::{Request, Rows};
 use crate::Result;
 use crate::error::refuse;
-use crate::history::Trace;
+use crate::history::{Migrating, Trace};
 use crate::plan::Planner;
 
 #[derive(Clone, Copy)]
@@ -47,6 +47,8 @@ impl Work<'_> {
                 matches!(statement, Continuous::Create(_) | Continuous::Drop { .. })
             }
             Self::Statement(Statement::Optimize { explain, .. }) => !explain,
+            Self::Statement(Statement::Alter(alter)) => !alter.explain,
+            Self::Statement(Statement::Migrate(migrate)) => !migrate.explain,
             _ => true,
         }
     }
@@ -75,6 +77,8 @@ pub(super) struct Execution<'a> {
     /// Rows that a lone statement leaves for the commit to insert, so that it cannot conflict.
     pub deferred: Option<(Staged, OnConflict)>,
     pub adoptions: Arc<Adoptions>,
+    /// Lists a schema change as running while it is held.
+    pub migrating: Option<Arc<Migrating>>,
 }
 
 impl<'a> Execution<'a> {
@@ -96,6 +100,7 @@ impl<'a> Execution<'a> {
             trace,
             deferred: None,
             adoptions: Arc::default(),
+            migrating: None,
         }
     }
 
@@ -147,7 +152,8 @@ impl<'a> Execution<'a> {
         match statement {
             Statement::Standard(statement) => self.run_standard(statement).await,
             Statement::Copy(copy) => self.copy(copy).await,
-            Statement::SetOptions(table, settings) => self.set_options(table, settings),
+            Statement::Alter(alter) => self.alter(alter).await,
+            Statement::Migrate(migrate) => self.migrate(migrate).await,
             Statement::Optimize {
                 table,
                 explain: true,

@@ -11,6 +11,7 @@ mod optimize;
 mod options;
 mod register;
 mod rows;
+mod schema;
 mod settings;
 mod show;
 mod write;
@@ -67,6 +68,7 @@ impl OpenTransaction {
 #[derive(Clone, Copy)]
 struct Request<'a> {
     work: Work<'a>,
+    sql: &'a str,
     spellings: &'a Spellings,
     parameters: &'a [ScalarValue],
     stack_bytes: usize,
@@ -108,6 +110,7 @@ impl Session {
             let parsed = parsed;
             let request = Request {
                 work: Work::Statement(&parsed.statement),
+                sql,
                 spellings: &parsed.spellings,
                 parameters: &parameters,
                 stack_bytes,
@@ -154,6 +157,7 @@ impl Session {
     async fn write_batches(&mut self, work: Work<'_>, running: Running) -> Result<u64> {
         let request = Request {
             work,
+            sql: "",
             spellings: &Spellings::default(),
             parameters: &[],
             stack_bytes: 0,

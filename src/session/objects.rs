@@ -1,11 +1,12 @@
 //! Finding tables by name, views, DROP and TRUNCATE.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
 use itertools::Itertools;
 use sqlparser::ast::{CreateTableOptions, CreateView, ObjectName, ObjectType, Query, Truncate};
-use terrane_store::{Snapshot, Table, View};
+use terrane_store::{ColumnId, Snapshot, Table, TableId, View};
 
 use super::Rows;
 use super::dispatch::Execution;
@@ -24,7 +25,7 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    fn of(snapshot: &Snapshot, name: &str) -> Self {
+    pub fn of(snapshot: &Snapshot, name: &str) -> Self {
         match find_view(snapshot, name) {
             Some(view) if view.continuous.is_some() => Self::Continuous,
             Some(_) => Self::View,
@@ -109,6 +110,7 @@ impl Execution<'_> {
         let view = View {
             sql: terrane_sql::to_sql(&*create.query),
             schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
+            next_columns: next_columns(&snapshot, &depends_on),
             depends_on,
             continuous: None,
         };
@@ -194,6 +196,18 @@ impl Execution<'_> {
         self.remove(kind, name)
     }
 
+    /// Removes a view, if it is still there, and all that is built on it.
+    pub(super) fn remove_with_dependents(&mut self, name: &str) -> Result<()> {
+        let before = self.transaction.snapshot().clone();
+        let views = dependents(&before, name)
+            .into_iter()
+            .chain([name])
+            .filter(|view| before.view(view).is_some());
+        views
+            .into_iter()
+            .try_for_each(|view| self.remove(Kind::of(&before, view), view))
+    }
+
     /// Removes something that exists, whatever depends on it.
     fn remove(&mut self, kind: Kind, name: &str) -> Result<()> {
         let snapshot = self.transaction.snapshot().clone();
@@ -235,18 +249,21 @@ impl Execution<'_> {
     }
 }
 
+/// How far the columns of these tables go now, for a view on them.
+pub(super) fn next_columns(snapshot: &Snapshot, names: &[String]) -> BTreeMap<TableId, ColumnId> {
+    let tables = names.iter().filter_map(|name| find_table(snapshot, name));
+    tables
+        .map(|table| (table.id(), table.definition().next_column()))
+        .collect()
+}
+
 /// The views built on `name`, directly or through other views.
 fn dependents<'a>(snapshot: &'a Snapshot, name: &'a str) -> Vec<&'a str> {
     let mut found = vec![name];
     let mut next = 0;
-    while let Some(base) = found.get(next).map(|base| base.to_lowercase()) {
+    while let Some(base) = found.get(next).copied() {
         for (name, view) in snapshot.views() {
-            if view
-                .depends_on
-                .iter()
-                .any(|used| used.to_lowercase() == base)
-                && !found.contains(&name)
-            {
+            if view.names(base) && !found.contains(&name) {
                 found.push(name);
             }
         }

@@ -1,15 +1,14 @@
 //! A table's options, in CREATE TABLE … WITH and ALTER TABLE … SET.
 
 use arrow::datatypes::{DataType, TimeUnit};
-use sqlparser::ast::{CreateTableOptions, Expr, ObjectName, SqlOption};
+use sqlparser::ast::{CreateTableOptions, Expr, SqlOption};
 use terrane_sql::Setting;
 use terrane_store::{ClockKind, Definition, EventTime, TableId};
 
-use super::Rows;
 use super::dispatch::Execution;
 use crate::error::refuse;
 use crate::table::find_column;
-use crate::{Result, layout, types};
+use crate::{Error, ErrorKind, Result, layout, types};
 
 const LONGEST_WINDOW: usize = 100_000;
 
@@ -38,7 +37,12 @@ pub(super) fn settings_of(options: &CreateTableOptions) -> Result<Vec<Setting>> 
 
 /// Applies the options that belong to a definition: all but `layout`.
 pub(super) fn define(definition: &mut Definition, settings: &[Setting]) -> Result<()> {
-    let (mut column, mut valid_for, mut clock) = (None, None, None);
+    let time = definition.event_time;
+    let (mut column, mut valid_for, mut clock) = (
+        time.map(|time| definition.position(time.column)),
+        time.and_then(|time| time.valid_for),
+        time.map(|time| time.clock),
+    );
     for (name, value) in settings {
         match (name.as_str(), value.to_lowercase().as_str()) {
             ("layout", _) => {}
@@ -58,10 +62,7 @@ pub(super) fn define(definition: &mut Definition, settings: &[Setting]) -> Resul
             ("clock", "wall") => clock = Some(ClockKind::Wall),
             ("clock", "event") => clock = Some(ClockKind::Event),
             ("clock", _) => refuse!(BadOption, "clock is 'wall' or 'event', not '{value}'"),
-            _ => refuse!(
-                BadOption,
-                "there is no table option {name}; there are layout, layout_window, event_time, valid_for and clock"
-            ),
+            _ => return Err(unknown(name)),
         }
     }
     let Some(place) = column else {
@@ -89,28 +90,25 @@ pub(super) fn define(definition: &mut Definition, settings: &[Setting]) -> Resul
     Ok(())
 }
 
-impl Execution<'_> {
-    pub(super) fn set_options(&mut self, name: &ObjectName, settings: &[Setting]) -> Result<Rows> {
-        let table = self.table(name)?;
-        let fixed = ["event_time", "valid_for", "clock"];
-        if let Some((name, _)) = settings
-            .iter()
-            .find(|(name, _)| fixed.contains(&name.as_str()))
-        {
-            refuse!(
-                Unsupported,
-                "{name} can only be set when a table is created"
-            );
-        }
-        let mut definition = Definition::clone(table.definition());
-        define(&mut definition, settings)?;
-        if definition.layout_window != table.definition().layout_window {
-            self.transaction.redefine_table(table.id(), definition)?;
-        }
-        self.apply_layout_option(table.id(), settings)?;
-        Ok(Rows::none())
-    }
+fn unknown(name: &str) -> Error {
+    ErrorKind::BadOption.because(format!("there is no table option {name}; there are layout, layout_window, event_time, valid_for and clock"))
+}
 
+/// Gives an option of a definition its default.
+pub(super) fn reset(definition: &mut Definition, name: &str) -> Result<()> {
+    let time = definition.event_time.iter_mut();
+    match &*name.to_lowercase() {
+        "layout" => {}
+        "layout_window" => definition.layout_window = None,
+        "event_time" => definition.event_time = None,
+        "valid_for" => time.for_each(|time| time.valid_for = None),
+        "clock" => time.for_each(|time| time.clock = ClockKind::Wall),
+        _ => return Err(unknown(name)),
+    }
+    Ok(())
+}
+
+impl Execution<'_> {
     pub(super) fn apply_layout_option(&mut self, id: TableId, settings: &[Setting]) -> Result<()> {
         if let Some((_, text)) = settings.iter().rfind(|(name, _)| name == "layout") {
             let table = self.transaction.reader(id).table().clone();

@@ -16,7 +16,7 @@ use crate::error::refuse;
 use crate::history::Trace;
 use crate::plan::{Planner, renamed};
 use crate::table::changes::Log;
-use crate::table::{StoredTable, find_table, find_view, stored_name};
+use crate::table::{StoredTable, called, find_table, find_view, stored_name};
 
 impl Database {
     /// Makes the tables and views, present and future, readable in `context`'s default schema, and adds
@@ -151,7 +151,11 @@ impl SchemaProvider for Registered {
 impl TableFunctionImpl for Registered {
     fn call_with_args(&self, call: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
         let open = |name: &str| self.stored(name).ok_or_else(|| Error::no_table(name));
-        StoredTable::recent(call.exprs(), open)
+        called(
+            "recent",
+            call.exprs(),
+            Arc::new(StoredTable::recent(call.exprs(), open)?),
+        )
     }
 }
 
@@ -161,6 +165,6 @@ struct Changes(Database);
 impl TableFunctionImpl for Changes {
     fn call_with_args(&self, call: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
         let (log, since) = Log::called_with(&self.0.0.store.begin(), call.exprs())?;
-        Ok(log.since(since)?)
+        called("changes", call.exprs(), log.since(since)?)
     }
 }

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use arrow::array::{
     ArrayRef, Float64Array, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray,
 };
-use terrane_store::Snapshot;
+use terrane_store::{Migration, Snapshot};
 
-use crate::history::{Finished, History};
+use crate::history::{Finished, History, Progress};
 
 pub(crate) const CATALOG: &str = "terrane";
 pub(crate) const SCHEMA: &str = "public";
@@ -24,6 +24,7 @@ pub(crate) fn table(
     match (schema, name) {
         ("system", "layout") => Some(layout(snapshot)),
         ("system", "queries") => Some(queries(history)),
+        ("system", "migrations") => Some(migrations(snapshot, history)),
         ("information_schema", _) => information_schema::table(name, snapshot),
         _ => None,
     }
@@ -97,6 +98,58 @@ fn layout(snapshot: &Snapshot) -> RecordBatch {
         .integer("bytes", |(table, _, id)| {
             (table.segments().iter().map(|s| s.column_bytes(*id) as i64)).sum::<i64>()
         })
+        .finish()
+}
+
+fn migrations(snapshot: &Snapshot, history: &History) -> RecordBatch {
+    let done = snapshot
+        .migrations()
+        .iter()
+        .map(|done| (Migration::clone(done), "done", None));
+    let running = history.migrating().into_iter().map(|running| {
+        let Progress {
+            table_name,
+            rows,
+            total_rows,
+        } = running.progress();
+        let (sql, started_at, elapsed_ms) = (
+            running.sql.clone(),
+            running.started_at,
+            running.elapsed_ms(),
+        );
+        (
+            Migration {
+                table_name,
+                sql,
+                method: String::new(),
+                started_at,
+                elapsed_ms,
+                rows,
+                bytes_written: 0,
+            },
+            "running",
+            Some(total_rows),
+        )
+    });
+    let rows: Vec<_> = done.chain(running).collect();
+    let times =
+        TimestampMicrosecondArray::from_iter_values(rows.iter().map(|(row, ..)| row.started_at));
+    Listing::of(&rows)
+        .column("started_at", Arc::new(times))
+        .text("table_name", |(row, ..)| &row.table_name)
+        .text("sql", |(row, ..)| &row.sql)
+        .text("state", |(_, state, _)| state)
+        .optional_text("method", |(row, _, running)| {
+            running.is_none().then_some(&row.method)
+        })
+        .integer("rows", |(row, ..)| row.rows as i64)
+        .integer("total_rows", |(row, _, running)| {
+            running.unwrap_or(Some(row.rows)).map(|rows| rows as i64)
+        })
+        .integer("bytes_written", |(row, _, running)| {
+            running.is_none().then_some(row.bytes_written as i64)
+        })
+        .float("elapsed_ms", |(row, ..)| row.elapsed_ms)
         .finish()
 }
 

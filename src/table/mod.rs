@@ -12,12 +12,15 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{Constraint, Constraints, DFSchema};
+use datafusion::common::{Constraint, Constraints, DFSchema, TableReference};
+use datafusion::datasource::{ViewTable, provider_as_source, source_as_provider};
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{
+    Expr, LogicalPlanBuilder, TableProviderFilterPushDown, TableScan, TableType,
+};
 use datafusion::physical_plan::ExecutionPlan;
-use terrane_store::{Definition, HIDDEN, Snapshot, Table, TableReader, View};
+use terrane_store::{ColumnId, Definition, HIDDEN, Snapshot, Table, TableId, TableReader, View};
 
 pub(crate) use self::places::SpatialLocator;
 pub(crate) use self::rows::{read_all, rows_of};
@@ -77,6 +80,48 @@ pub(crate) fn folded(schema: &SchemaRef) -> SchemaRef {
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
+/// A table function's table, under a name that has its arguments. DataFusion calls it `name()` and tells scans
+/// apart by name alone, so it would answer two subqueries on different calls with the first.
+pub(crate) fn called(
+    function: &str,
+    arguments: &[Expr],
+    table: Arc<dyn TableProvider>,
+) -> Result<Arc<dyn TableProvider>> {
+    let name = TableReference::bare(format!("{function}({})", itertools::join(arguments, ", ")));
+    Ok(Arc::new(ViewTable::new(
+        LogicalPlanBuilder::scan(name, provider_as_source(table), None)?.build()?,
+        None,
+    )))
+}
+
+/// What a scan of a stored table reads.
+#[derive(Clone)]
+pub(crate) struct Scanned {
+    pub table: TableId,
+    pub name: String,
+    /// The interval of `recent`.
+    pub window: Option<i64>,
+    pub columns: Vec<ColumnId>,
+}
+
+impl Scanned {
+    pub fn of(scan: &TableScan) -> Option<Self> {
+        let provider = source_as_provider(&scan.source).ok()?;
+        let stored = provider.downcast_ref::<StoredTable>()?;
+        let ids = stored.table().definition().column_ids();
+        let columns = scan.projection.as_ref().map_or_else(
+            || ids.clone(),
+            |places| places.iter().map(|&place| ids[place]).collect(),
+        );
+        Some(Self {
+            table: stored.table().id(),
+            name: stored.table().definition().name.clone(),
+            window: stored.window,
+            columns,
+        })
+    }
+}
+
 /// A table at one snapshot. It leaves DataFusion's hooks for writing unimplemented on purpose: those
 /// for DELETE and UPDATE are given only the filters that survive optimizing, and can empty a table.
 #[derive(Debug)]
@@ -87,7 +132,7 @@ pub(crate) struct StoredTable {
     constraints: Constraints,
     trace: Arc<Trace>,
     /// The interval of `recent`.
-    pub window: Option<i64>,
+    window: Option<i64>,
 }
 
 impl StoredTable {
@@ -120,7 +165,7 @@ impl StoredTable {
     pub fn recent(
         arguments: &[Expr],
         open: impl FnOnce(&str) -> crate::Result<Self>,
-    ) -> Result<Arc<dyn TableProvider>> {
+    ) -> Result<Self> {
         let usage = "recent() takes a table's name in quotes and an interval";
         let [Expr::Literal(name, _), Expr::Literal(interval, _)] = arguments else {
             refuse!(Invalid, "{usage}");
@@ -136,11 +181,11 @@ impl StoredTable {
             );
         }
         let window = types::positive_micros(interval)?;
-        Ok(Arc::new(Self {
+        Ok(Self {
             reader: stored.reader.within(window),
             window: Some(window),
             ..stored
-        }))
+        })
     }
 
     pub fn table(&self) -> &Arc<Table> {

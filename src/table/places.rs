@@ -2,8 +2,8 @@
 
 use arrow::array::{ArrayRef, AsArray};
 use itertools::Itertools;
-use terrane_spatial::{Bounds, SpatialType, order_by_place};
-use terrane_store::{Column, Extent, Locator};
+use terrane_spatial::{Bounds, SpatialType, Tiles, order_by_place};
+use terrane_store::{Column, Extent, Locator, Tiling};
 
 #[derive(Debug)]
 pub(crate) struct SpatialLocator;
@@ -25,5 +25,16 @@ impl Locator for SpatialLocator {
 
     fn order(&self, arrays: &[ArrayRef]) -> Vec<u32> {
         order_by_place(&arrays.iter().map(|array| array.as_binary()).collect_vec())
+    }
+
+    fn tiles(&self, tiling: &Tiling, arrays: &[ArrayRef]) -> Vec<u32> {
+        let tiles = Tiles {
+            extent: tiling.extent,
+            cuts: tiling.cuts.clone(),
+        };
+        arrays
+            .iter()
+            .flat_map(|array| tiles.of(array.as_binary()))
+            .collect()
     }
 }

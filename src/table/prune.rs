@@ -101,8 +101,9 @@ fn within_boxes(filter: &BoxFilter, statistics: Statistics) -> Vec<RowGroup> {
         filter.may_match(&|column, of_geography| {
             let place = statistics.schema.index_of(column.name()).ok()?;
             types[place].filter(|found| found.is_geography == of_geography)?;
-            let chunk = statistics.table.segments()[group.segment]
-                .statistics(*statistics.columns.get(place)?, group.index);
+            let chunk = statistics
+                .table
+                .statistics(group, *statistics.columns.get(place)?);
             chunk?.extent.map(Bounds::from_bits)
         })
     };
@@ -142,8 +143,8 @@ impl Statistics<'_> {
 
     fn chunks(&self, name: &Column) -> Option<impl Iterator<Item = Option<&ChunkStatistics>>> {
         let id = self.column(name)?.id;
-        let segments = self.table.segments();
-        Some((self.row_groups.iter()).map(move |g| segments[g.segment].statistics(id, g.index)))
+
+        Some((self.row_groups.iter()).map(move |g| self.table.statistics(g, id)))
     }
 
     fn bounds(

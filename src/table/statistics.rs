@@ -59,7 +59,7 @@ fn of_column(
 ) -> Option<ColumnStatistics> {
     let (mut nulls, mut range) = (0, None::<(i128, i128)>);
     for group in row_groups {
-        let chunk = table.segments()[group.segment].statistics(id, group.index)?;
+        let chunk = table.statistics(group, id)?;
         nulls += chunk.nulls as usize;
         if let Some((min, max)) = chunk.integer_range() {
             range = Some(range.map_or((min, max), |(low, high)| (low.min(min), high.max(max))));

@@ -3,6 +3,7 @@
 use std::thread::{self, JoinHandle};
 
 use tokio::sync::oneshot;
+use tokio::task::JoinError;
 
 use crate::{Error, Result};
 
@@ -53,11 +54,14 @@ pub(crate) fn unblock<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> impl Future<Output = Result<T>> + Send + 'static {
     let task = tokio::task::spawn_blocking(work);
-    async move {
-        match task.await {
-            Ok(result) => result,
-            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-            Err(_) => Err(Error::Closed),
-        }
+    async move { joined(task.await) }
+}
+
+/// What a task gave. A panic is passed on.
+pub(crate) fn joined<T>(outcome: Result<Result<T>, JoinError>) -> Result<T> {
+    match outcome {
+        Ok(result) => result,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        Err(_) => Err(Error::Closed),
     }
 }

@@ -8,8 +8,10 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use hashbrown::HashSet;
 use moka::policy::EvictionPolicy;
 
-/// The address of a stored column's identity, and a row group.
-type Key = (usize, usize);
+use crate::ColumnId;
+
+/// The address of a stored column's identity, the column that it is read as, and a row group.
+type Key = (usize, (ColumnId, usize));
 
 #[derive(Clone)]
 struct Decoded {
@@ -32,21 +34,21 @@ impl Cache {
         }))
     }
 
-    pub fn get(&self, identity: &Arc<()>, row_group: usize) -> Option<Arc<[ArrayRef]>> {
-        Some(self.0.as_ref()?.get(&key(identity, row_group))?.arrays)
+    pub fn get(&self, identity: &Arc<()>, chunk: (ColumnId, usize)) -> Option<Arc<[ArrayRef]>> {
+        Some(self.0.as_ref()?.get(&key(identity, chunk))?.arrays)
     }
 
-    pub fn contains(&self, identity: &Arc<()>, row_group: usize) -> bool {
-        (self.0.as_ref()).is_some_and(|cache| cache.contains_key(&key(identity, row_group)))
+    pub fn contains(&self, identity: &Arc<()>, chunk: (ColumnId, usize)) -> bool {
+        (self.0.as_ref()).is_some_and(|cache| cache.contains_key(&key(identity, chunk)))
     }
 
-    pub fn insert(&self, identity: &Arc<()>, row_group: usize, arrays: Arc<[ArrayRef]>) {
+    pub fn insert(&self, identity: &Arc<()>, chunk: (ColumnId, usize), arrays: Arc<[ArrayRef]>) {
         if let Some(cache) = &self.0 {
             let decoded = Decoded {
                 arrays,
                 identity: Arc::downgrade(identity),
             };
-            cache.insert(key(identity, row_group), decoded);
+            cache.insert(key(identity, chunk), decoded);
             // Entries are large, and moka would otherwise evict only after dozens of them.
             cache.run_pending_tasks();
         }
@@ -65,8 +67,8 @@ impl Cache {
     }
 }
 
-fn key(identity: &Arc<()>, row_group: usize) -> Key {
-    (Arc::as_ptr(identity) as usize, row_group)
+fn key(identity: &Arc<()>, chunk: (ColumnId, usize)) -> Key {
+    (Arc::as_ptr(identity) as usize, chunk)
 }
 
 /// The memory that the arrays keep alive. Text arrays of one chunk share their pages.

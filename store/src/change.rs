@@ -20,9 +20,12 @@ use crate::snapshot::Relation;
 use crate::table::segment::{Files, Rows};
 use crate::table::tail::{Tail, batch_bytes};
 use crate::{
-    ColumnId, Definition, Error, Layout, Result, RowAddress, Segment, SegmentId, Snapshot, Table,
-    TableId, View,
+    ColumnId, Definition, Error, Layout, Migration, Result, RowAddress, Segment, SegmentId,
+    Snapshot, Table, TableId, View,
 };
+
+/// The history keeps the latest so many, since every manifest has it.
+const MOST_MIGRATIONS: usize = 1000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -35,6 +38,7 @@ pub(crate) enum Change {
     Table(TableId, TableChange),
     /// Keeps the ids of dropped tables from being used again.
     NextTable(TableId),
+    Migrated(Arc<Migration>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,6 +49,13 @@ pub(crate) enum TableChange {
     Append {
         segment: SegmentId,
         columns: Arc<[ColumnId]>,
+        #[serde(skip)]
+        rows: Vec<RecordBatch>,
+    },
+    /// Adds columns to a tail.
+    Extend {
+        segment: SegmentId,
+        columns: Vec<ColumnId>,
         #[serde(skip)]
         rows: Vec<RecordBatch>,
     },
@@ -142,7 +153,11 @@ impl Snapshot {
                         version: 0,
                     })
                 });
-                Arc::make_mut(table).definition = definition.clone();
+                let table = Arc::make_mut(table);
+                if table.definition.column_ids() != definition.column_ids() {
+                    table.layout = Arc::new(table.layout.redefined(&table.definition, definition));
+                }
+                table.definition = definition.clone();
                 let names = Arc::make_mut(&mut self.names);
                 names.retain(|_, relation| *relation != Relation::Table(*id));
                 names.insert(definition.name.clone(), Relation::Table(*id));
@@ -167,6 +182,11 @@ impl Snapshot {
                 Arc::make_mut(table.ok_or_else(|| inconsistent("a table"))?).apply(change)?;
             }
             Change::NextTable(id) => self.next_table = self.next_table.max(*id),
+            Change::Migrated(migration) => {
+                let history = Arc::make_mut(&mut self.migrations);
+                history.push(migration.clone());
+                history.drain(..history.len().saturating_sub(MOST_MIGRATIONS));
+            }
         }
         Ok(())
     }
@@ -204,6 +224,19 @@ impl Table {
                 let tail = Arc::make_mut(tail);
                 rows.iter().try_for_each(|batch| tail.push(batch.clone()))?;
                 segment.row_count = tail.rows();
+            }
+            TableChange::Extend {
+                segment,
+                columns,
+                rows,
+            } => {
+                let segment = self
+                    .place_of(*segment)
+                    .map(|place| &mut self.segments[place].rows);
+                let Some(Rows::Tail(tail)) = segment else {
+                    return Err(inconsistent("a tail"));
+                };
+                Arc::make_mut(tail).extend(columns, rows)?;
             }
             TableChange::Store {
                 segment,
@@ -244,7 +277,10 @@ impl Record {
         })?;
         for change in &self.changes {
             match change {
-                Change::Table(_, TableChange::Append { rows, .. }) => {
+                Change::Table(
+                    _,
+                    TableChange::Append { rows, .. } | TableChange::Extend { rows, .. },
+                ) => {
                     write_block(out, |out| write_rows(out, rows))?;
                 }
                 Change::Table(_, TableChange::Delete { positions, .. }) => {
@@ -271,7 +307,10 @@ impl Record {
         let mut record: Self = serde_json::from_slice(read_block(input)?)?;
         for change in &mut record.changes {
             match change {
-                Change::Table(_, TableChange::Append { rows, .. }) => {
+                Change::Table(
+                    _,
+                    TableChange::Append { rows, .. } | TableChange::Extend { rows, .. },
+                ) => {
                     let batches = StreamReader::try_new(read_block(input)?, None)?;
                     *rows = batches.collect::<Result<_, _>>()?;
                 }

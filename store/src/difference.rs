@@ -25,21 +25,32 @@ impl Segment {
     /// The least and greatest event time in a row group, deleted rows included.
     fn times(&self, table: &Table, row_group: usize) -> Option<RangeInclusive<i128>> {
         let column = table.definition.event_time?.column;
-        let (oldest, newest) = match &self.rows {
-            Rows::Stored(_) => self.statistics(column, row_group)?.integer_range()?,
-            Rows::Tail(tail) => *tail.batches[row_group].times.get_or_init(|| {
-                let times = tail
-                    .column(&tail.batches[row_group], column)
-                    .as_primitive::<TimestampMicrosecondType>();
-                let (oldest, newest) = times
-                    .values()
-                    .iter()
-                    .fold((i64::MAX, i64::MIN), |(least, most), &time| {
-                        (least.min(time), most.max(time))
-                    });
-                (oldest.into(), newest.into())
-            }),
+        let range = match &self.rows {
+            Rows::Stored(_) => self
+                .statistics(column, row_group)
+                .map(|statistics| statistics.integer_range()),
+            Rows::Tail(tail) => {
+                let batch = &tail.batches[row_group];
+                let known = tail.column(batch, column).map(|times| {
+                    *batch.times.get_or_init(|| {
+                        let times = times
+                            .as_primitive::<TimestampMicrosecondType>()
+                            .values()
+                            .iter();
+                        let (oldest, newest) = times
+                            .fold((i64::MAX, i64::MIN), |(least, most), &time| {
+                                (least.min(time), most.max(time))
+                            });
+                        (column, oldest.into(), newest.into())
+                    })
+                });
+                known
+                    .filter(|known| known.0 == column)
+                    .map(|(_, oldest, newest)| Some((oldest, newest)))
+            }
         };
+        // Nothing is known of a column that became the event time later.
+        let (oldest, newest) = range.unwrap_or(Some((i128::MIN, i128::MAX)))?;
         Some(oldest..=newest)
     }
 }

@@ -16,14 +16,17 @@ mod difference;
 mod error;
 mod format;
 mod garbage;
+mod holds;
 mod keys;
 mod load;
 mod log;
 mod lookup;
 mod maintain;
 mod manifest;
+mod migrate;
 mod options;
 mod read;
+mod rewrite;
 mod snapshot;
 mod storage;
 mod store;
@@ -40,15 +43,19 @@ pub use format::statistics::{Bound, ChunkStatistics, bounds_to_array};
 pub use format::{FORMAT_VERSION, is_storable};
 pub use keys::OnConflict;
 pub use load::{Loader, Staged};
+pub use migrate::{AddressedRows, Conversion, Migration};
 pub use options::{Clock, Extent, Locator, Options, Sizes};
 pub use read::{MERGE_DISTANCE, Piece, SegmentReader, TableReader};
+pub use rewrite::Rewrite;
 pub use snapshot::{Continuous, HIDDEN, Snapshot, View};
 pub use storage::disk::{Disk, DiskFile, LocalDisk};
 pub use storage::{IoCounters, Location};
 pub use store::Store;
 pub use table::definition::{
-    Check, ClockKind, Column, ColumnId, Definition, EventTime, Layout, TableId,
+    Check, ClockKind, Column, ColumnId, Definition, EventTime, Layout, SortKey, TableId, Tiling,
 };
+pub use table::origin::{Constant, Origin};
 pub use table::segment::{RowAddress, Segment, SegmentId};
+pub use table::tail::{batch_bytes, compacted};
 pub use table::{RowGroup, Table};
 pub use transaction::{Admitted, Transaction};

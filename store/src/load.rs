@@ -52,6 +52,16 @@ impl Loader {
         self
     }
 
+    /// Adds rows that are in the order that the table asks for, with their tiles if it has any. All the
+    /// loader's rows must come this way.
+    pub async fn push_arranged(&mut self, batch: RecordBatch, tiles: Option<&[u32]>) -> Result<()> {
+        let writer = self
+            .writer
+            .get_or_insert_with(|| SegmentWriter::new(self.target.clone()));
+        writer.clustered = true;
+        writer.push_tiled(batch, tiles).await
+    }
+
     /// Adds rows. Their types and NULLs must fit the table's columns.
     pub async fn push(&mut self, batch: RecordBatch) -> Result<()> {
         let schema = self.target.table.definition.schema().clone();

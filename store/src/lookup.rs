@@ -13,7 +13,9 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::commit::Request;
 use crate::keys::{Entry, KeyIndex, KeyedRows, Keys};
-use crate::{Result, RowAddress, Segment, Table, TableId, TableReader};
+use crate::{
+    ClockKind, Definition, Error, Result, RowAddress, Segment, Table, TableId, TableReader,
+};
 
 /// How long a reader waits for a commit to finish with the index, before it does without.
 const PATIENCE: Duration = Duration::from_micros(500);
@@ -21,6 +23,8 @@ const PATIENCE: Duration = Duration::from_micros(500);
 #[derive(Debug, Default)]
 pub(crate) struct TableIndex {
     pub keys: KeyIndex,
+    /// Says which columns the keys are.
+    pub definition: Arc<Definition>,
     /// From this version of the table on, a key that has no entry had no row.
     pub complete_since: u64,
 }
@@ -84,6 +88,7 @@ impl TableReader {
             let own = self.own_keys.as_ref().map(|keys| keys.read());
             let index = self.shared.indexes.get(self.table.id);
             let index = index.as_ref().and_then(|i| i.try_read_for(PATIENCE));
+            let index = index.filter(|index| index.definition.has_keys_of(&self.table.definition));
             for &(keys, count) in columns {
                 for row in 0..count {
                     let own = own.as_ref().and_then(|own| own.get(keys, row));
@@ -110,6 +115,35 @@ impl TableReader {
             }
         }
         Ok(found)
+    }
+
+    /// An index of all the rows, which fails if a key repeats, and where they put an event clock.
+    pub(crate) async fn index_of_distinct_keys(&self) -> Result<(KeyIndex, i64)> {
+        let (mut index, mut latest, definition) =
+            (KeyIndex::default(), i64::MIN, &self.table.definition);
+        for segment in &self.table.segments {
+            for rows in self.keyed_rows(segment).await? {
+                for row in rows.live_rows() {
+                    latest = latest.max(rows.entry(row).time);
+                    let Some(keys) = &rows.keys else { continue };
+                    if std::mem::replace(index.slot(keys, row), rows.entry(row)) != Entry::VACANT {
+                        return Err(Error::DuplicateKey {
+                            table: definition.name.clone(),
+                            key: rows.describe_key(definition, row),
+                        });
+                    }
+                }
+                tokio::task::coop::consume_budget().await;
+            }
+        }
+        Ok((
+            index,
+            if self.table.has_clock(ClockKind::Event) {
+                latest
+            } else {
+                i64::MIN
+            },
+        ))
     }
 
     /// Has the index built at the second search, so that a process that runs one query pays for none.

@@ -150,6 +150,7 @@ pub(crate) async fn write(storage: &Storage, number: u64, snapshot: &Snapshot) -
 
 fn record_of(snapshot: &Snapshot) -> Record {
     let mut changes = vec![Change::NextTable(snapshot.next_table)];
+    changes.extend(snapshot.migrations.iter().cloned().map(Change::Migrated));
     for (name, view) in snapshot.views() {
         changes.push(Change::View(name.to_owned(), Some(view.clone())));
     }

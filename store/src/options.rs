@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 
-use crate::{Column, Definition, Deriver, HIDDEN};
+use crate::{Column, Definition, Deriver, HIDDEN, Tiling};
 
 /// Tells the time. The store never reads the system clock for a table, so tests can move time.
 pub trait Clock: Debug + Send + Sync {
@@ -24,6 +24,8 @@ pub trait Locator: Debug + Send + Sync {
     fn extent(&self, column: &Column, arrays: &[ArrayRef]) -> Option<Extent>;
     /// The numbers of the values, counted across the arrays, in an order that keeps neighbours together.
     fn order(&self, arrays: &[ArrayRef]) -> Vec<u32>;
+    /// The tile of each value.
+    fn tiles(&self, tiling: &Tiling, arrays: &[ArrayRef]) -> Vec<u32>;
 }
 
 /// How a store runs. None of it is saved, and none of it changes an answer.
@@ -46,8 +48,11 @@ pub struct Options {
 }
 
 impl Options {
-    /// The place of the column that a table's rows are clustered by: its first that has places.
+    /// The place of the column that a table's rows are clustered by: that of its tiles, or its first that has places.
     pub(crate) fn cluster_column(&self, definition: &Definition) -> Option<usize> {
+        if let Some(tiling) = &definition.tiling {
+            return Some(definition.position(tiling.column));
+        }
         // A hidden table may rely on the order of its rows.
         let locator = self
             .locator

@@ -20,7 +20,7 @@ use crate::options::BATCH_ROWS;
 use crate::store::Shared;
 use crate::table::Expiry;
 use crate::table::segment::{Files, Rows};
-use crate::{ColumnId, Error, IoCounters, Result, RowAddress, Segment, Table};
+use crate::{Column, ColumnId, Definition, Error, IoCounters, Result, RowAddress, Segment, Table};
 
 /// Wanted chunks of a file that lie no further apart than this are fetched in one request. It is
 /// object_store's own figure.
@@ -90,6 +90,13 @@ impl TableReader {
             own_keys: None,
             io: io.clone(),
         }
+    }
+
+    /// The same rows under another definition.
+    pub(crate) fn redefined(&self, definition: Arc<Definition>) -> Self {
+        let mut reader = self.clone();
+        Arc::make_mut(&mut reader.table).definition = definition;
+        reader
     }
 
     /// The table.
@@ -242,32 +249,83 @@ impl SegmentReader {
         row_group: usize,
         ids: &[ColumnId],
     ) -> Result<Vec<Arc<[ArrayRef]>>> {
-        match &self.segment.rows {
-            Rows::Tail(tail) => {
-                let column = |&id| [tail.column(&tail.batches[row_group], id).clone()].into();
-                Ok(ids.iter().map(column).collect())
-            }
-            Rows::Stored(files) => {
-                try_join_all(ids.iter().map(|&id| self.decoded(files, id, row_group))).await
-            }
-        }
+        try_join_all(ids.iter().map(|&id| self.column(id, row_group))).await
     }
 
-    async fn decoded(
-        &self,
-        files: &Files,
-        id: ColumnId,
-        row_group: usize,
-    ) -> Result<Arc<[ArrayRef]>> {
-        let (file, column) = files.column(id);
-        let cache = &self.source.shared.cache;
-        if let Some(arrays) = cache.get(&column.identity, row_group) {
+    async fn column(&self, id: ColumnId, row_group: usize) -> Result<Arc<[ArrayRef]>> {
+        if let Some(arrays) = self.held(id, row_group).await? {
             return Ok(arrays);
         }
+        // The column is newer than the segment.
+        let (column, cache) = (
+            self.source.table.definition.column(id),
+            &self.source.shared.cache,
+        );
+        let (mut casts, source) = self.source_of(column);
+        let identity = self
+            .segment
+            .files()
+            .and_then(|files| Some(&files.column(source.id)?.1.identity));
+        if let Some(arrays) = identity.and_then(|identity| cache.get(identity, (id, row_group))) {
+            return Ok(arrays);
+        }
+        let mut arrays = match self.held(source.id, row_group).await? {
+            Some(arrays) => arrays,
+            None => {
+                let (_, rows) = self.segment.row_group(row_group);
+                let filler = source.filler(rows.min(BATCH_ROWS))?;
+                (0..rows)
+                    .step_by(BATCH_ROWS)
+                    .map(|start| filler.slice(0, BATCH_ROWS.min(rows - start)))
+                    .collect()
+            }
+        };
+        while let Some(column) = casts.pop() {
+            arrays = arrays
+                .iter()
+                .map(|values| column.cast(values))
+                .try_collect()?;
+        }
+        identity.inspect(|identity| cache.insert(identity, (id, row_group), arrays.clone()));
+        Ok(arrays)
+    }
+
+    /// The column that a column's values come from in this segment, and before that the casts, from the last.
+    fn source_of<'a>(&self, column: &'a Column) -> (Vec<&'a Column>, &'a Column) {
+        let mut casts = column
+            .ancestry()
+            .take_while_inclusive(|column| !self.segment.has_column(column.id))
+            .collect_vec();
+        let source = casts.pop().expect("it has the column itself");
+        (casts, source)
+    }
+
+    /// `None` if the segment does not have the column.
+    async fn held(&self, id: ColumnId, row_group: usize) -> Result<Option<Arc<[ArrayRef]>>> {
+        let files = match &self.segment.rows {
+            Rows::Tail(tail) => {
+                return Ok(tail
+                    .column(&tail.batches[row_group], id)
+                    .map(|values| [values.clone()].into()));
+            }
+            Rows::Stored(files) => files,
+        };
+        let Some((file, column)) = files.column(id) else {
+            return Ok(None);
+        };
+        let cache = &self.source.shared.cache;
+        if let Some(arrays) = cache.get(&column.identity, (id, row_group)) {
+            return Ok(Some(arrays));
+        }
         let requests = self.requests.get_or_init(|| {
+            let wanted = self
+                .columns
+                .iter()
+                .map(|&id| self.source_of(self.source.table.definition.column(id)).1.id)
+                .collect_vec();
             self.plan(files, |column, index| {
-                (self.columns.contains(&column.id) || self.expiry_column(index) == Some(column.id))
-                    && !cache.contains(&column.identity, index)
+                (wanted.contains(&column.id) || self.expiry_column(index) == Some(column.id))
+                    && !cache.contains(&column.identity, (column.id, index))
             })
         });
         let encoded = self.fetch(requests, &file.path, column, row_group).await?;
@@ -275,8 +333,8 @@ impl SegmentReader {
         let arrays: Arc<[ArrayRef]> = chunk::decode(id, &column.data_type, encoded, rows)
             .map_err(|cause| self.damaged(&file.path, cause))?
             .into();
-        cache.insert(&column.identity, row_group, arrays.clone());
-        Ok(arrays)
+        cache.insert(&column.identity, (id, row_group), arrays.clone());
+        Ok(Some(arrays))
     }
 
     /// The reader's columns as they are stored, for copying to another file.
@@ -284,7 +342,7 @@ impl SegmentReader {
         let requests = self.plan(files, |column, _| self.columns.contains(&column.id));
         let mut encoded = Vec::new();
         for &id in &self.columns {
-            let (file, column) = files.column(id);
+            let (file, column) = files.column(id).expect("only stored columns are copied");
             let chunks = (self.row_groups.iter())
                 .map(|&index| self.fetch(&requests, &file.path, column, index));
             encoded.push(EncodedColumn {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
-use crate::{Table, TableId};
+use crate::{ColumnId, Migration, Table, TableId};
 
 /// A view. The store keeps it for its caller, and only ensures that its name is no table's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,9 +17,21 @@ pub struct View {
     pub schema: SchemaRef,
     /// The tables and views that it names.
     pub depends_on: Vec<String>,
+    /// For each of those tables, the id from which columns were added after the view, which does not see them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub next_columns: BTreeMap<TableId, ColumnId>,
     /// Where its rows are kept, if it is a continuous query.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub continuous: Option<Continuous>,
+}
+
+impl View {
+    /// Whether it names a table or a view, in any letter case.
+    pub fn names(&self, name: &str) -> bool {
+        self.depends_on
+            .iter()
+            .any(|used| used.to_lowercase() == name.to_lowercase())
+    }
 }
 
 /// The hidden tables of a continuous query.
@@ -48,12 +60,18 @@ pub struct Snapshot {
     pub(crate) names: Arc<BTreeMap<String, Relation>>,
     pub(crate) tables: BTreeMap<TableId, Arc<Table>>,
     pub(crate) next_table: TableId,
+    pub(crate) migrations: Arc<Vec<Arc<Migration>>>,
 }
 
 impl Snapshot {
     /// The number of the last commit in it.
     pub fn commit(&self) -> u64 {
         self.commit
+    }
+
+    /// The latest schema changes, from the oldest.
+    pub fn migrations(&self) -> &[Arc<Migration>] {
+        &self.migrations
     }
 
     /// The table of that exact name.

@@ -15,6 +15,7 @@ use crate::claims::Claims;
 use crate::commit::{Commit, Committer, Reply, Request, Work};
 use crate::format::frame::{self, Frame};
 use crate::garbage::Garbage;
+use crate::holds::Holds;
 use crate::log::Log;
 use crate::lookup::Indexes;
 use crate::manifest::{self, Recovered};
@@ -47,6 +48,7 @@ pub(crate) struct Shared {
     pub cache: Cache,
     pub garbage: Garbage,
     pub claims: Claims,
+    pub holds: Holds,
     pub indexes: Indexes,
     pub requests: mpsc::Sender<Request>,
     /// What replaying the log since the last checkpoint would cost.
@@ -97,6 +99,7 @@ impl Store {
             cache: Cache::new(options.cache_bytes),
             garbage: Garbage::new(&recovered.snapshot, recovered.data_files, grace),
             claims: Claims::default(),
+            holds: Holds::default(),
             indexes: Indexes::default(),
             requests,
             log_bytes: recovered.log_bytes.into(),
@@ -130,14 +133,16 @@ impl Store {
 
     /// Begins a transaction on the newest committed state.
     pub fn begin(&self) -> Transaction {
-        Transaction::new(self.clone(), None)
+        Transaction::new(self.clone())
     }
 
     /// Begins a transaction that keeps others from committing rows to `table` until it ends, so that
     /// its own writes there cannot conflict.
     pub async fn begin_exclusive(&self, table: TableId) -> Transaction {
-        let turn = self.shared.turn(table).write_owned().await;
-        Transaction::new(self.clone(), Some(turn))
+        let mut transaction = self.begin();
+        transaction.hold_writers(table).await;
+        transaction.restart();
+        transaction
     }
 
     /// Whether this process may commit unasked. On an object store, where a commit shuts out every

@@ -12,8 +12,10 @@ use tokio::sync::OwnedRwLockWriteGuard;
 
 use crate::change::{Change, TableChange};
 use crate::claims::Claim;
-use crate::commit::{InPlace, Insert, TableWrite, Write};
+use crate::commit::{InPlace, Insert, Swap, TableWrite, Write};
+use crate::holds::Hold;
 use crate::keys::{Admission, KeyIndex, Undo};
+use crate::migrate::{CatchUp, Step};
 use crate::store::Shared;
 use crate::{
     ColumnId, Definition, IoCounters, Layout, OnConflict, Result, RowAddress, SegmentId, Snapshot,
@@ -35,19 +37,24 @@ pub struct Transaction {
     io: Arc<IoCounters>,
     catalog: Vec<Change>,
     pub(crate) written: BTreeMap<TableId, Written>,
-    exclusive: Option<OwnedRwLockWriteGuard<()>>,
+    /// The tables whose other writers it holds.
+    exclusive: Vec<(TableId, OwnedRwLockWriteGuard<()>)>,
+    pub(crate) holds: Vec<Hold>,
 }
 
 /// What the private snapshot does not show about the writes to one table.
 #[derive(Default)]
 pub(crate) struct Written {
-    keys: Arc<RwLock<KeyIndex>>,
+    pub keys: Arc<RwLock<KeyIndex>>,
     truncated: bool,
     /// Committed segments that were updated in place, and the rows that changed.
     pub updated: BTreeMap<SegmentId, (RoaringBitmap, Claim)>,
     pub updated_event_time: bool,
     /// Sets of columns that an update moved to files of their own.
     pub split_off: Vec<Vec<ColumnId>>,
+    /// The schema changes that went through its rows.
+    pub steps: Vec<Step>,
+    pub swap: Option<Swap>,
 }
 
 /// The rows that an insert kept.
@@ -74,12 +81,11 @@ impl Admitted {
 }
 
 impl Transaction {
-    pub(crate) fn new(store: Store, exclusive: Option<OwnedRwLockWriteGuard<()>>) -> Self {
+    pub(crate) fn new(store: Store) -> Self {
         let reading = Self::reading(&store.shared, store.snapshot());
         Self {
             now: store.shared.options.clock.now_micros(),
             _store: Some(store),
-            exclusive,
             ..reading
         }
     }
@@ -95,8 +101,26 @@ impl Transaction {
             io: Arc::default(),
             catalog: Vec::new(),
             written: BTreeMap::new(),
-            exclusive: None,
+            exclusive: Vec::new(),
+            holds: Vec::new(),
         }
+    }
+
+    /// Keeps others from committing rows to a table until this transaction ends.
+    pub(crate) async fn hold_writers(&mut self, table: TableId) {
+        if self.exclusive.iter().all(|(held, _)| *held != table) {
+            self.exclusive
+                .push((table, self.shared.turn(table).write_owned().await));
+        }
+    }
+
+    /// Moves on to the newest commit. It must have no changes.
+    pub(crate) fn restart(&mut self) {
+        (self.base, self.now) = (
+            self.shared.snapshot(),
+            self.shared.options.clock.now_micros(),
+        );
+        self.view = self.base.clone();
     }
 
     /// The same transaction, as if it had begun at that time on the wall clock.
@@ -143,9 +167,10 @@ impl Transaction {
         Ok(id)
     }
 
-    /// Changes a table's definition. Its columns, key and event time must stay as they are.
+    /// Changes a table's definition. Its columns, key and event time must stay as they are: [`Self::migrate`]
+    /// changes those.
     pub fn redefine_table(&mut self, table: TableId, definition: Definition) -> Result<()> {
-        self.edit_catalog(Change::Define(table, Arc::new(definition)))
+        self.edit_catalog(Change::Define(table, definition.finished()))
     }
 
     /// Sets the layout that the table's segments are to have.
@@ -164,7 +189,7 @@ impl Transaction {
         self.edit_catalog(Change::View(name.to_owned(), view.map(Arc::new)))
     }
 
-    fn edit_catalog(&mut self, change: Change) -> Result<()> {
+    pub(crate) fn edit_catalog(&mut self, change: Change) -> Result<()> {
         Arc::make_mut(&mut self.view).apply(&change)?;
         self.catalog.push(change);
         Ok(())
@@ -199,7 +224,7 @@ impl Transaction {
         for segment in &staged.segments {
             let table = &self.view.tables[&id];
             let own_tail = (table.open_tail(&self.shared.options.sizes))
-                .filter(|tail| !segment.is_stored() && self.is_own(id, tail.id));
+                .filter(|tail| table.fits_tail(segment) && self.is_own(id, tail.id));
             let (target, start) = own_tail.map_or((table.next_segment, 0), |t| (t.id, t.row_count));
             self.apply(id, TableChange::adding(target, &segment.rows))?;
             (admitted.runs).push((RowAddress::new(target, start), segment.row_count));
@@ -272,19 +297,30 @@ impl Transaction {
         if !self.has_changes() {
             return Ok(());
         }
-        let mut tables = Vec::new();
-        for (id, written) in std::mem::take(&mut self.written) {
-            tables.push(self.difference(id, written).await?);
+        let (mut tables, mut catch_ups) = (Vec::new(), Vec::new());
+        for (id, mut written) in std::mem::take(&mut self.written) {
+            let write = self.difference(id, &mut written).await?;
+            if let Some(mut catch_up) = CatchUp::new(self.reader(id), &write, written.steps) {
+                catch_up.approach(&write).await?;
+                catch_ups.push((tables.len(), catch_up));
+            }
+            tables.push(write);
+        }
+        // In order of id, as all take their turns.
+        for (place, catch_up) in catch_ups {
+            self.hold_writers(tables[place].id).await;
+            catch_up.finish(&mut tables[place]).await?;
         }
         self.send(tables).await.map(drop)
     }
 
-    async fn difference(&self, id: TableId, mut written: Written) -> Result<TableWrite> {
+    async fn difference(&self, id: TableId, written: &mut Written) -> Result<TableWrite> {
         let (reader, base) = (self.reader(id), self.base.tables.get(&id));
         let mut write = TableWrite::new(id, base.cloned());
         write.truncate = written.truncated;
         write.clock = reader.table.clock;
-        write.split_off = written.split_off;
+        write.split_off = std::mem::take(&mut written.split_off);
+        write.swap = written.swap.take();
         for segment in &reader.table.segments {
             let Some(before) = base.and_then(|base| base.segment(segment.id)) else {
                 write.inserts.push(Insert {
@@ -293,7 +329,13 @@ impl Transaction {
                 });
                 continue;
             };
-            let deleted = segment.deletions.since(&before.deletions);
+            let mut deleted = segment.deletions.since(&before.deletions);
+            // Those are the switch's to delete, which does not mind if a writer has replaced them since.
+            written
+                .steps
+                .iter()
+                .filter_map(|step| step.dropped(segment.id))
+                .for_each(|dropped| deleted -= dropped);
             if !deleted.is_empty() {
                 write.deletes.push((before.clone(), deleted));
             }
@@ -317,7 +359,7 @@ impl Transaction {
         let shared = &self.shared;
         let mut turns = Vec::new();
         // Waiting for one turn while holding another alone could deadlock. Turns only spare retries.
-        for table in tables.iter().filter(|_| self.exclusive.is_none()) {
+        for table in tables.iter().filter(|_| self.exclusive.is_empty()) {
             shared.wait_for_flushes(table.id).await;
             turns.push(shared.turn(table.id).read_owned().await);
         }
@@ -325,7 +367,8 @@ impl Transaction {
             base: self.base,
             catalog: self.catalog,
             tables,
-            _turns: (turns, self.exclusive),
+            _shared_turns: turns,
+            _exclusive_turns: self.exclusive,
         };
         shared.commit(write.into(), self.io).await
     }

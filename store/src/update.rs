@@ -89,7 +89,13 @@ impl Transaction {
         if claimed || self.is_own(table, segment.id) {
             return true;
         }
-        let Some(claim) = self.shared.claims.try_claim(table, segment.id) else {
+        let is_migrating = self.shared.holds.level(table).is_some();
+        let Some(claim) = self
+            .shared
+            .claims
+            .try_claim(table, segment.id)
+            .filter(|_| !is_migrating)
+        else {
             return false;
         };
         let newest = self.shared.snapshot();
@@ -178,6 +184,14 @@ async fn updated_files(
         }
     }
 
+    let added = assignments
+        .columns
+        .iter()
+        .copied()
+        .filter(|&id| !segment.has_column(id))
+        .collect_vec();
+    groups.extend((!added.is_empty()).then_some(added));
+
     let row_groups = (0..stored.row_groups.len()).collect_vec();
     let copied = groups.iter().flatten().copied().filter(|&id| !changes(id));
     let copied = reader.reader_of(segment.clone(), &copied.collect_vec(), row_groups.clone());
@@ -202,7 +216,8 @@ async fn updated_files(
     let definition = &reader.table.definition;
     let cluster_by = reader.shared.options.cluster_column(definition);
     let mut files = stored.with_files(files);
-    files.clustered &= !cluster_by.is_some_and(|place| changes(definition.columns[place].id));
+    files.clustered &= !cluster_by.is_some_and(|place| changes(definition.columns[place].id))
+        && !definition.sort_by.iter().any(|key| changes(key.column));
     Ok((files, split))
 }
 

@@ -21,13 +21,17 @@ use crate::{ColumnId, Result, TableReader};
 /// Row groups being encoded on other threads while the next one gathers.
 const ROW_GROUPS_IN_FLIGHT: usize = 2;
 const CONCURRENT_PUTS: usize = 8;
+/// Tiles share a row group until it has one in this many of a full one's rows.
+const LEAST_TILE_SHARE: usize = 512;
 
 /// Cuts a stream of rows into row groups and segments, and writes each segment in the table's
 /// layout. It holds one segment's encoded bytes and a few row groups, however many rows there are.
 pub(crate) struct SegmentWriter {
     target: TableReader,
-    /// Whether the rows come in order of place.
+    /// Whether the rows come in the table's order, or in order of place.
     pub clustered: bool,
+    /// The tile of the last row.
+    tile: u32,
     /// Rows that do not yet fill a batch.
     pending: Vec<RecordBatch>,
     pending_rows: usize,
@@ -53,6 +57,7 @@ impl SegmentWriter {
             encoder: ColumnEncoder::new(&target, &target.table.definition.column_ids()),
             target,
             clustered: false,
+            tile: 0,
             pending: Vec::new(),
             pending_rows: 0,
             batches: Vec::new(),
@@ -84,6 +89,25 @@ impl SegmentWriter {
             } else if self.pending_rows == BATCH_ROWS {
                 self.end_batch()?;
             }
+        }
+        Ok(())
+    }
+
+    /// Pushes rows that come tile by tile. A tile starts a new row group, unless the last would be tiny.
+    pub async fn push_tiled(&mut self, batch: RecordBatch, tiles: Option<&[u32]>) -> Result<()> {
+        let Some(tiles) = tiles else {
+            return self.push(batch).await;
+        };
+        let (least, mut start) = (
+            self.target.shared.options.sizes.row_group_rows / LEAST_TILE_SHARE,
+            0,
+        );
+        for run in tiles.chunk_by(|a, b| a == b) {
+            if std::mem::replace(&mut self.tile, run[0]) != run[0] && self.gathered.rows > least {
+                self.end_row_group().await?;
+            }
+            self.push(batch.slice(start, run.len())).await?;
+            start += run.len();
         }
         Ok(())
     }
@@ -174,7 +198,11 @@ impl ColumnEncoder {
     pub async fn push(&mut self, columns: Vec<Arc<[ArrayRef]>>) -> Result<()> {
         self.wait_until(ROW_GROUPS_IN_FLIGHT - 1).await?;
         for (column, arrays) in self.columns.iter().zip(&columns) {
-            (self.target.shared.cache).insert(&column.identity, self.row_groups, arrays.clone());
+            (self.target.shared.cache).insert(
+                &column.identity,
+                (column.id, self.row_groups),
+                arrays.clone(),
+            );
         }
         self.row_groups += 1;
         let ids = self.columns.iter().map(|column| column.id).collect_vec();

@@ -29,7 +29,17 @@ fn step(n: u64) -> String {
             let layout = ["single", "per_column", "auto"][n as usize % 3];
             format!("ALTER TABLE accounts SET (layout = '{layout}'); OPTIMIZE; {journal}")
         }
-        _ => journal,
+        // Each adds one to every stamp, by another way of changing the schema.
+        _ => {
+            let change = [
+                "ALTER TABLE accounts ALTER stamp TYPE BIGINT USING stamp + 1",
+                "ALTER TABLE accounts ADD text INT, DROP text, ALTER stamp TYPE TEXT, ALTER stamp TYPE INT USING stamp::INT + 1",
+                "MIGRATE TABLE accounts FROM (SELECT id, balance, owner FROM accounts)
+                 MERGE (SELECT id, stamp + 1 AS stamp FROM accounts) MATCH id SORT BY owner",
+                "MIGRATE TABLE accounts FROM (SELECT DISTINCT id, balance, owner, stamp + 1 AS stamp FROM accounts)",
+            ][n as usize / 5 % 4];
+            format!("BEGIN; {change}; {journal} COMMIT;")
+        }
     };
     format!("{writes} SELECT {n};\n")
 }
@@ -38,12 +48,12 @@ fn step(n: u64) -> String {
 fn nothing_acknowledged_is_lost_and_nothing_is_half_done() {
     let (folder, mut random) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(1));
     let create = format!(
-        "CREATE TABLE accounts (id INT PRIMARY KEY, balance INT, owner TEXT) AS SELECT i, 0, md5(i::TEXT) FROM range({ACCOUNTS}) g(i);
+        "CREATE TABLE accounts (id INT PRIMARY KEY, balance INT, owner TEXT, stamp INT) AS SELECT i, 0, md5(i::TEXT), 0 FROM range({ACCOUNTS}) g(i);
          CREATE TABLE journal (n INT PRIMARY KEY)"
     );
     printed(&mut terrane(folder.path()), &create);
     let audit = "SELECT count(*), coalesce(max(n), 0) FROM journal;
-        SELECT count(DISTINCT id), count(*) FILTER (WHERE owner = md5(id::TEXT)), sum(balance) FROM accounts;";
+        SELECT count(DISTINCT id), count(*) FILTER (WHERE owner = md5(id::TEXT)), sum(balance), sum(stamp) FROM accounts;";
 
     let mut acknowledged = 0;
     for _ in 0..=KILLS {
@@ -67,7 +77,11 @@ fn nothing_acknowledged_is_lost_and_nothing_is_half_done() {
         assert_eq!(journal, format!("{done},{done}"));
         assert_eq!(
             accounts,
-            format!("{ACCOUNTS},{ACCOUNTS},{}", done / 5 * ACCOUNTS)
+            format!(
+                "{ACCOUNTS},{ACCOUNTS},{},{}",
+                done / 5 * ACCOUNTS,
+                (done + 1) / 5 * ACCOUNTS
+            )
         );
 
         input

@@ -3,13 +3,12 @@
 //! An error is matched as its SQLSTATE, a space, and its message.
 
 use std::fs;
-use std::path::Path;
 
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
 use tempfile::TempDir;
 use terrane::{Database, Session};
 
-use crate::fixture;
+use crate::fixture::{self, copy_folder};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Way {
@@ -80,18 +79,6 @@ impl AsyncDB for Connection {
     }
 
     async fn shutdown(&mut self) {}
-}
-
-fn copy_folder(from: &Path, to: &Path) {
-    fs::create_dir_all(to).unwrap();
-    for entry in fs::read_dir(from).unwrap() {
-        let path = entry.unwrap().path();
-        let target = to.join(path.file_name().unwrap());
-        match path.is_dir() {
-            true => copy_folder(&path, &target),
-            false => drop(fs::copy(path, target).unwrap()),
-        }
-    }
 }
 
 async fn run_scripts(way: Way) {

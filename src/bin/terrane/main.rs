@@ -72,7 +72,9 @@ async fn run(arguments: &Arguments, engine: &Engine, sources: &[Source]) -> Resu
         None => {
             let mut runner = Runner::new(database.session(), arguments);
             match sources {
-                [] if io::stdin().is_terminal() => shell::run(runner, engine).await.map(|()| true),
+                [] if io::stdin().is_terminal() => {
+                    shell::run(runner, &database, engine).await.map(|()| true)
+                }
                 [] => runner.run_all(&[Source::StandardInput]).await,
                 sources => runner.run_all(sources).await,
             }

@@ -1,18 +1,24 @@
 //! The interactive shell.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use etcetera::BaseStrategy;
+use indicatif::{ProgressBar, ProgressStyle};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
-use terrane::Script;
+use terrane::{Database, Script};
 
 use crate::arguments::Engine;
 use crate::runner::Runner;
+use crate::table::printable;
 use crate::{commands, report};
 
-pub async fn run(mut runner: Runner, engine: &Engine) -> Result<()> {
+/// A schema change shows its progress once it has taken this long.
+const PROGRESS_PAUSE: Duration = Duration::from_millis(200);
+
+pub async fn run(mut runner: Runner, database: &Database, engine: &Engine) -> Result<()> {
     println!(
         "terrane {}, on {}",
         env!("CARGO_PKG_VERSION"),
@@ -53,6 +59,7 @@ pub async fn run(mut runner: Runner, engine: &Engine) -> Result<()> {
         let statements: Vec<_> = script.by_ref().collect();
         let work = async {
             for sql in statements {
+                let _progress = Progress::show(database.clone());
                 runner.statement(&sql).await?;
             }
             if is_command {
@@ -69,6 +76,45 @@ pub async fn run(mut runner: Runner, engine: &Engine) -> Result<()> {
             Ok(true) => {}
             Ok(false) => return Ok(()),
             Err(error) => report(&error),
+        }
+    }
+}
+
+/// Draws a bar for a schema change that is running, until it is dropped.
+struct Progress(tokio::task::JoinHandle<()>, ProgressBar);
+
+impl Progress {
+    fn show(database: Database) -> Self {
+        let style =
+            |template| ProgressStyle::with_template(template).expect("the template is valid");
+        let bar = ProgressBar::no_length().with_style(style(""));
+        let drawn = bar.clone();
+        let draw = async move {
+            loop {
+                tokio::time::sleep(PROGRESS_PAUSE).await;
+                let Some(running) = database.migrations().pop() else {
+                    continue;
+                };
+                drawn.set_style(style(match running.total_rows {
+                    Some(_) => "{msg} {wide_bar} {human_pos} of {human_len} rows, {elapsed}",
+                    None => "{msg} {human_pos} rows, {elapsed}",
+                }));
+                drawn.update(|state| {
+                    state.set_len(running.total_rows.unwrap_or(0).max(running.rows));
+                    state.set_pos(running.rows);
+                });
+                drawn.set_message(format!("changing {}:", printable(&running.table_name)));
+            }
+        };
+        Self(tokio::spawn(draw), bar)
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.0.abort();
+        if !self.1.message().is_empty() {
+            self.1.finish_and_clear();
         }
     }
 }

@@ -6,9 +6,8 @@ use std::sync::Arc;
 
 use arrow::compute::{SortOptions, concat};
 use arrow::datatypes::DataType;
+use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, TableReference};
-use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::logical_expr::{
@@ -18,7 +17,6 @@ use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_expr::utils::collect_columns;
 use itertools::Itertools;
 use terrane_mining::Mining;
-use terrane_store::{ColumnId, TableId};
 
 use super::delta::{Codec, Delta, Expression};
 use super::operators::{
@@ -26,21 +24,12 @@ use super::operators::{
 };
 use crate::error::refuse;
 use crate::plan::Planned;
-use crate::table::StoredTable;
+use crate::table::Scanned;
 use crate::{ErrorKind, Result};
-
-/// One mention of a table.
-#[derive(Clone)]
-pub(super) struct Source {
-    pub table: TableId,
-    /// The interval of `recent`.
-    pub window: Option<i64>,
-    pub columns: Vec<ColumnId>,
-}
 
 /// How a continuous query is kept current.
 pub(crate) struct Program {
-    pub(super) sources: Vec<Source>,
+    pub(super) sources: Vec<Scanned>,
     /// `None` if the query is run again instead.
     pub(super) root: Option<Node>,
     /// For EXPLAIN.
@@ -59,7 +48,7 @@ impl Program {
         let mut sources = Vec::new();
         planned.plan.apply_with_subqueries(|node| {
             if let LogicalPlan::TableScan(scan) = node {
-                sources.extend(source_of(scan).map(|source| Source {
+                sources.extend(Scanned::of(scan).map(|source| Scanned {
                     columns: Vec::new(),
                     ..source
                 }));
@@ -108,21 +97,6 @@ fn refuse_changing(expression: &Expr) -> datafusion::error::Result<TreeNodeRecur
     }
 }
 
-fn source_of(scan: &logical::TableScan) -> Option<Source> {
-    let provider = source_as_provider(&scan.source).ok()?;
-    let stored = provider.downcast_ref::<StoredTable>()?;
-    let ids = stored.table().definition().column_ids();
-    let columns = scan.projection.as_ref().map_or_else(
-        || ids.clone(),
-        |places| places.iter().map(|&place| ids[place]).collect(),
-    );
-    Some(Source {
-        table: stored.table().id(),
-        window: stored.window,
-        columns,
-    })
-}
-
 fn not_incremental<T>(what: impl std::fmt::Display) -> Result<T> {
     Err(ErrorKind::Unsupported.because(format!("{what} is not incremental")))
 }
@@ -153,7 +127,7 @@ fn none_of(plan: &LogicalPlan) -> Vec<bool> {
 
 struct Compiler<'a> {
     state: &'a SessionState,
-    sources: Vec<Source>,
+    sources: Vec<Scanned>,
     lines: Vec<String>,
     depth: usize,
 }
@@ -205,13 +179,10 @@ impl Compiler<'_> {
         Ok(match plan {
             LogicalPlan::SubqueryAlias(alias) => self.compile(&alias.input, is_read)?,
             LogicalPlan::TableScan(scan) => {
-                let Some(source) = source_of(scan).filter(|_| scan.fetch.is_none()) else {
+                let Some(source) = Scanned::of(scan).filter(|_| scan.fetch.is_none()) else {
                     return not_incremental("a table function, or LIMIT without ORDER BY,");
                 };
-                self.note(format_args!(
-                    "Changes: {}",
-                    TableReference::table(&scan.table_name)
-                ));
+                self.note(format_args!("Changes: {}", source.name));
                 self.sources.push(source);
                 Box::new(Scan(self.sources.len() - 1))
             }

@@ -20,7 +20,7 @@ use futures::TryStreamExt;
 use sqlparser::ast::{Statement, With};
 
 pub(super) use self::adoptions::Adoptions;
-use self::target::Target;
+pub(super) use self::target::{Target, columns_in, evaluate};
 use super::dispatch::Execution;
 use crate::Result;
 use crate::error::refuse;

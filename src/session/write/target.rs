@@ -31,9 +31,13 @@ pub(in crate::session) struct Target {
 
 impl Execution<'_> {
     pub(in crate::session) fn target(&self, table: TableId) -> Result<Target> {
+        self.target_of(self.transaction.reader(table))
+    }
+
+    pub(in crate::session) fn target_of(&self, reader: TableReader) -> Result<Target> {
         let planner = self.planner();
         let mut target = Target {
-            reader: planner.transaction.reader(table),
+            reader,
             checks: Vec::new(),
             adoptions: self.adoptions.clone(),
         };
@@ -313,12 +317,15 @@ pub(super) fn column_name(name: &ObjectName) -> Result<String> {
     }
 }
 
-pub(super) fn evaluate(expression: &Arc<dyn PhysicalExpr>, rows: &RecordBatch) -> Result<ArrayRef> {
+pub(in crate::session) fn evaluate(
+    expression: &Arc<dyn PhysicalExpr>,
+    rows: &RecordBatch,
+) -> Result<ArrayRef> {
     Ok(expression.evaluate(rows)?.into_array(rows.num_rows())?)
 }
 
 /// The places of the columns that any of the expressions reads.
-pub(super) fn columns_in(expressions: &[Arc<dyn PhysicalExpr>]) -> Vec<usize> {
+pub(in crate::session) fn columns_in(expressions: &[Arc<dyn PhysicalExpr>]) -> Vec<usize> {
     let columns = expressions.iter().flat_map(collect_columns);
     columns
         .map(|column| column.index())

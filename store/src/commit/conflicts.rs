@@ -35,6 +35,21 @@ pub(super) fn check_catalog(newest: &Snapshot, write: &Write) -> Result<()> {
             Change::Define(id, definition) => {
                 name_is_unchanged(&definition.name)?;
                 check_table(newest, base_of(id), false)?;
+                // The views on a table were checked against its change, and the other way round.
+                if let Some(base) = base_of(id) {
+                    let is_new = |name, view| {
+                        !write
+                            .base
+                            .view(name)
+                            .is_some_and(|known| Arc::ptr_eq(known, view))
+                    };
+                    if newest
+                        .views()
+                        .any(|(name, view)| view.names(&base.definition.name) && is_new(name, view))
+                    {
+                        return Err(base.conflict("created a view on it"));
+                    }
+                }
             }
             // The rows of a hidden table are no transaction's own.
             Change::Drop(id) => check_table(
@@ -42,7 +57,12 @@ pub(super) fn check_catalog(newest: &Snapshot, write: &Write) -> Result<()> {
                 base_of(id),
                 base_of(id).is_some_and(|base| !base.definition.name.starts_with(HIDDEN)),
             )?,
-            Change::View(name, _) => name_is_unchanged(name)?,
+            Change::View(name, view) => {
+                name_is_unchanged(name)?;
+                for table in view.iter().flat_map(|view| view.next_columns.keys()) {
+                    check_table(newest, base_of(table), false)?;
+                }
+            }
             Change::Table(id, _) => {
                 check_table(newest, base_of(id), false)?;
                 if let Some(base) =
@@ -51,13 +71,17 @@ pub(super) fn check_catalog(newest: &Snapshot, write: &Write) -> Result<()> {
                     return Err(base.conflict("changed its layout"));
                 }
             }
-            Change::NextTable(_) => {}
+            Change::NextTable(_) | Change::Migrated(_) => {}
         }
     }
     (write.tables.iter()).try_for_each(|t| check_table(newest, t.base.as_ref(), t.truncate))
 }
 
-fn check_table(newest: &Snapshot, base: Option<&Arc<Table>>, every_row: bool) -> Result<()> {
+pub(crate) fn check_table(
+    newest: &Snapshot,
+    base: Option<&Arc<Table>>,
+    every_row: bool,
+) -> Result<()> {
     let Some(base) = base else { return Ok(()) };
     match newest.tables.get(&base.id) {
         None => Err(base.conflict("dropped it")),
@@ -72,7 +96,19 @@ fn check_table(newest: &Snapshot, base: Option<&Arc<Table>>, every_row: bool) ->
 }
 
 /// Checks the rows that `write` updates or deletes, and returns its deletions where those rows are now.
-pub(super) fn check_rows(table: &Table, write: &TableWrite) -> Result<Vec<TableChange>> {
+/// Unless it `is_final`, it can be asked again.
+pub(crate) fn check_rows(
+    table: &Table,
+    write: &TableWrite,
+    is_final: bool,
+) -> Result<Vec<TableChange>> {
+    if write
+        .switch
+        .as_ref()
+        .is_some_and(|switch| switch.writes != table.writes)
+    {
+        return Err(table.conflict(CHANGED_A_ROW));
+    }
     for update in &write.updates {
         check_live(table, update.segment.id, &update.rows)?;
     }
@@ -109,7 +145,9 @@ pub(super) fn check_rows(table: &Table, write: &TableWrite) -> Result<Vec<TableC
                         Destination::Gone => _ = expired.insert(old),
                     }
                 }
-                deleted.add(&expired);
+                if is_final {
+                    deleted.add(&expired);
+                }
                 for ((segment, lineage), positions) in targets.iter().zip(moved) {
                     if !positions.is_empty() {
                         unsettled.push((*segment, lineage, positions));

@@ -87,8 +87,12 @@ impl<'a> Draft<'a> {
                     for (index, undo, rows) in take(&mut self.undo).into_iter().rev() {
                         undo.revert(&mut index.write().keys, &rows);
                     }
-                    for created in write.tables.iter().filter(|table| table.base.is_none()) {
-                        self.shared.forget(created.id);
+                    for table in &write.tables {
+                        if table.base.is_none() {
+                            self.shared.forget(table.id);
+                        } else if self.is_rekeyed(table) {
+                            self.shared.indexes.built.lock().remove(&table.id);
+                        }
                     }
                     return Err(error);
                 }
@@ -111,13 +115,16 @@ impl<'a> Draft<'a> {
 
     pub async fn write_table(&mut self, write: &mut TableWrite) -> Result<usize> {
         let id = write.id;
-        let deletions = conflicts::check_rows(self.table(id), write)?;
+        let deletions = conflicts::check_rows(self.table(id), write, true)?;
         // Before anything changes, so that a refusal leaves the index true of the table.
         let new_rows = write.inserts.iter().map(|i| i.segment.row_count).sum();
-        let index = match new_rows {
-            0 => None,
-            _ => index_of(self.shared, self.table(id), new_rows).await?,
-        };
+        let is_rekeyed = self.is_rekeyed(write);
+        let mut index = None;
+        if is_rekeyed {
+            self.shared.indexes.built.lock().remove(&id);
+        } else if new_rows > 0 {
+            index = index_of(self.shared, self.table(id), new_rows).await?;
+        }
 
         self.table_mut(id).version += 1;
         self.table_mut(id).writes += 1;
@@ -125,13 +132,31 @@ impl<'a> Draft<'a> {
             let segments = self.table(id).segments.iter().map(|segment| segment.id);
             self.apply(id, TableChange::Remove(segments.collect()))?;
         }
-        (deletions.into_iter()).try_for_each(|deletion| self.apply(id, deletion))?;
+        let converted = write
+            .switch
+            .iter_mut()
+            .flat_map(|switch| take(&mut switch.changes));
+        converted
+            .chain(deletions)
+            .try_for_each(|change| self.apply(id, change))?;
         self.update_in_place(write)?;
+        // New keys can be read only now.
+        if is_rekeyed && new_rows > 0 {
+            index = index_of(self.shared, self.table(id), new_rows).await?;
+        }
         if self.table(id).has_clock(ClockKind::Wall) {
             write.clock = write.clock.max(self.shared.options.clock.now_micros());
         }
         self.advance_clock(id, write.clock)?;
         self.insert(write, index).await
+    }
+
+    fn is_rekeyed(&self, write: &TableWrite) -> bool {
+        write.base.as_ref().is_some_and(|base| {
+            !base
+                .definition
+                .has_keys_of(&self.table(write.id).definition)
+        })
     }
 
     fn update_in_place(&mut self, write: &mut TableWrite) -> Result<()> {
@@ -206,7 +231,7 @@ impl<'a> Draft<'a> {
     fn add_segment(&mut self, id: TableId, segment: &Segment) -> Result<(SegmentId, usize)> {
         let table = self.table(id);
         let open_tail = (table.open_tail(&self.shared.options.sizes))
-            .filter(|tail| !segment.is_stored() && !self.shared.claims.contains(id, tail.id));
+            .filter(|tail| table.fits_tail(segment) && !self.shared.claims.contains(id, tail.id));
         let (target, start) = open_tail.map_or((table.next_segment, 0), |t| (t.id, t.row_count));
         self.apply(id, TableChange::adding(target, &segment.rows))?;
 
@@ -266,10 +291,16 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Puts a rewrite's files in place. It does nothing if the table was dropped or truncated meanwhile.
+    /// Puts a rewrite's files in place. It does nothing if the table was dropped, truncated or given other
+    /// columns meanwhile.
     pub fn swap(&mut self, swap: &mut Swap) -> Result<()> {
         let id = swap.table;
-        let table = self.snapshot.tables.get(&id);
+        let table = self.snapshot.tables.get(&id).filter(|table| {
+            let (now, then) = (&table.definition, &swap.definition);
+            now.column_ids() == then.column_ids()
+                && now.key == then.key
+                && now.event_time == then.event_time
+        });
         let exists = |segment| table.is_some_and(|table| table.segment(segment).is_some());
         match &mut swap.replacement {
             Replacement::Files(segment, files) if exists(*segment) => {
@@ -354,6 +385,7 @@ pub(super) async fn index_of(
     }
     let mut index = TableIndex {
         keys: KeyIndex::default(),
+        definition: table.definition.clone(),
         complete_since: table.version,
     };
     let reader = TableReader::plain(shared, table.clone(), &Arc::default());

@@ -4,7 +4,7 @@
 //! log as one frame, publishes the new snapshot, and only then answers. There is no timer: the next
 //! group gathers during the sync.
 
-mod conflicts;
+pub(crate) mod conflicts;
 mod derive;
 mod draft;
 mod request;
@@ -19,6 +19,7 @@ use self::draft::Draft;
 pub(crate) use self::request::*;
 use crate::change::{Change, Record};
 use crate::format::frame::Frame;
+use crate::holds::Level;
 use crate::log::Log;
 use crate::store::Shared;
 use crate::{Error, Result, Snapshot};
@@ -138,8 +139,16 @@ impl Committer {
             Work::Write(write) => {
                 let stored = draft.write(write).await?;
                 self.derive(&group.snapshot, &mut draft).await?;
+                for swap in write
+                    .tables
+                    .iter_mut()
+                    .filter_map(|table| table.swap.as_mut())
+                {
+                    draft.swap(swap).inspect_err(|_| self.forget_unlogged())?;
+                }
                 stored
             }
+            Work::Swap(swap) if self.shared.holds.level(swap.table) == Some(Level::Frozen) => 0,
             Work::Swap(swap) => {
                 // Rows that the rewrite dropped must be seen to expire while they can still be read.
                 draft.advance_to(swap)?;

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use roaring::RoaringBitmap;
 use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, oneshot};
 
-use crate::change::Change;
+use crate::change::{Change, TableChange};
 use crate::claims::Claim;
+use crate::holds::Hold;
 use crate::keys::KeyedRows;
 use crate::table::segment::{Destination, Files};
 use crate::{
-    ColumnId, IoCounters, OnConflict, Result, Segment, SegmentId, Snapshot, Table, TableId,
+    ColumnId, Definition, IoCounters, OnConflict, Result, Segment, SegmentId, Snapshot, Table,
+    TableId,
 };
 
 pub(crate) type Reply<T> = oneshot::Sender<Result<T>>;
@@ -49,10 +51,8 @@ pub(crate) struct Write {
     pub base: Arc<Snapshot>,
     pub catalog: Vec<Change>,
     pub tables: Vec<TableWrite>,
-    pub _turns: (
-        Vec<OwnedRwLockReadGuard<()>>,
-        Option<OwnedRwLockWriteGuard<()>>,
-    ),
+    pub _shared_turns: Vec<OwnedRwLockReadGuard<()>>,
+    pub _exclusive_turns: Vec<(TableId, OwnedRwLockWriteGuard<()>)>,
 }
 
 pub(crate) struct TableWrite {
@@ -68,6 +68,17 @@ pub(crate) struct TableWrite {
     pub on_conflict: Option<OnConflict>,
     pub clock: i64,
     pub split_off: Vec<Vec<ColumnId>>,
+    pub switch: Option<Switch>,
+    /// A rewrite that follows the write.
+    pub swap: Option<Swap>,
+}
+
+/// What a schema change does to the rows that are committed.
+pub(crate) struct Switch {
+    /// The table's count of writes when these were worked out.
+    pub writes: u64,
+    pub changes: Vec<TableChange>,
+    pub _frozen: Option<Hold>,
 }
 
 impl TableWrite {
@@ -82,6 +93,8 @@ impl TableWrite {
             on_conflict: None,
             clock: i64::MIN,
             split_off: Vec::new(),
+            switch: None,
+            swap: None,
         }
     }
 }
@@ -104,6 +117,8 @@ pub(crate) struct InPlace {
 /// The end of a rewrite: the same rows, in other files.
 pub(crate) struct Swap {
     pub table: TableId,
+    /// The one that the files were written for.
+    pub definition: Arc<Definition>,
     pub replacement: Replacement,
     pub _claims: Vec<Claim>,
 }

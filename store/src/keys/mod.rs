@@ -185,7 +185,7 @@ impl KeyedRows {
     }
 
     /// A key for a message, such as `(id, day) = (7, 2024-03-01)`.
-    fn describe_key(&self, definition: &Definition, row: usize) -> String {
+    pub fn describe_key(&self, definition: &Definition, row: usize) -> String {
         let mut names = definition.key.iter().map(|&id| &definition.column(id).name);
         let mut values = (self.piece.columns.iter())
             .map(|column| array_value_to_string(column, row).unwrap_or_default());

@@ -1,5 +1,6 @@
 //! Housekeeping: flushes, compaction, layouts, checkpoints and garbage. None of it changes an answer.
 
+mod order;
 pub(crate) mod policy;
 mod rewrite;
 
@@ -7,13 +8,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use itertools::Itertools;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use self::policy::Job;
 use crate::commit::Request;
+use crate::holds::Level;
 use crate::store::Shared;
-use crate::{IoCounters, Result, Table, TableId, manifest};
+use crate::{IoCounters, Result, Segment, Table, TableId, manifest};
 
 /// The pause between looks while commits arrive, and the pause while none do: rows expire and
 /// snapshots are dropped without any commit.
@@ -81,6 +84,31 @@ pub(crate) async fn optimize(
     collect_garbage(shared).await
 }
 
+/// Waits for the job that is running, and then flushes the table's tails, unless they are small.
+pub(crate) async fn flush_large_tails(shared: &Arc<Shared>, id: TableId) -> Result<()> {
+    let (before, least) = (
+        shared
+            .snapshot()
+            .tables
+            .get(&id)
+            .map_or(0, |table| table.next_segment),
+        shared.options.sizes.segment_rows / 16,
+    );
+    let jobs = |table: &Table| {
+        let is_large = |segment: &Segment| {
+            !segment.is_stored() && segment.id < before && segment.row_count > least
+        };
+        table
+            .segments
+            .iter()
+            .positions(is_large)
+            .map(Job::Flush)
+            .collect()
+    };
+    while run_first(shared, id, &Arc::default(), jobs).await? {}
+    Ok(())
+}
+
 /// Runs the first of a table's jobs that no transaction is in the way of, if there is one.
 async fn run_first(
     shared: &Arc<Shared>,
@@ -93,7 +121,12 @@ async fn run_first(
         return Ok(false);
     };
     let table = table.at(shared.options.clock.now_micros());
-    for job in jobs(&table) {
+    let is_allowed = |job: &Job| match shared.holds.level(table.id) {
+        None => true,
+        Some(Level::Calm) => matches!(job, Job::Flush(_)),
+        Some(Level::Frozen) => false,
+    };
+    for job in jobs(&table).into_iter().filter(is_allowed) {
         if rewrite::run(shared, &table, &job, io).await? {
             return Ok(true);
         }

@@ -1,6 +1,7 @@
 //! Decides what is worth rewriting.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::format::file::DataFile;
 use crate::options::SEGMENT_BYTES;
@@ -10,7 +11,7 @@ use crate::{ColumnId, Layout, Options, Segment, SegmentId, Sizes, Table};
 /// One rewrite. Places are in [`Table::segments`].
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Job {
-    /// Writes the live rows of a tail as they stand, since it must keep up with the writers.
+    /// Writes the live rows of a tail as they stand, or by tile, since it must keep up with the writers.
     Flush(usize),
     /// Writes the live rows of neighbouring segments as new ones, clustered if they have places.
     Compact(Range<usize>),
@@ -46,6 +47,12 @@ pub(crate) fn routine_jobs(table: &Table, sizes: &Sizes) -> Vec<Job> {
         let end = (start + 4..=run.end).rev().find(balanced);
         jobs.extend(end.map(|end| Job::Compact(start..end)));
     }
+    // A bulk load, or an UPDATE of the places, has left rows outside their tiles.
+    let is_untiled = |place: &usize| {
+        table.definition.tiling.is_some()
+            && is_out_of_order(&table.segments[*place], sizes.clustered_row_group_rows())
+    };
+    jobs.extend(places.clone().filter(is_untiled).map(alone));
     jobs.extend(misarranged(table, places));
     jobs
 }
@@ -63,6 +70,9 @@ pub(crate) fn thorough_jobs(table: &Table, options: &Options, before: SegmentId)
         } else if !table.segments[start].is_stored()
             || is_dead(table, start, 10)
             || is_scattered(table, start, options)
+            || table.segments[start]
+                .files()
+                .is_some_and(|files| !files.has_columns_of(&table.definition))
         {
             jobs.push(Job::Compact(start..start + 1));
         }
@@ -71,20 +81,43 @@ pub(crate) fn thorough_jobs(table: &Table, options: &Options, before: SegmentId)
     jobs
 }
 
-/// Whether clustering a segment's rows by place would let scans skip some of them.
+/// Whether a segment's rows are not in the table's order, or clustering them would let scans skip some.
 fn is_scattered(table: &Table, place: usize, options: &Options) -> bool {
     let segment = &table.segments[place];
+    table.definition.is_arranged() && is_out_of_order(segment, 1)
+        || is_out_of_order(segment, options.sizes.clustered_row_group_rows())
+            && options.cluster_column(&table.definition).is_some()
+}
+
+fn is_out_of_order(segment: &Segment, with_over_rows: usize) -> bool {
     segment.files().is_some_and(|files| !files.clustered)
-        && segment.undeleted_rows() > options.sizes.clustered_row_group_rows()
-        && options.cluster_column(&table.definition).is_some()
+        && segment.undeleted_rows() > with_over_rows
 }
 
 fn misarranged(table: &Table, places: impl Iterator<Item = usize>) -> impl Iterator<Item = Job> {
-    let differs = |place: &usize| {
-        let files = table.segments[*place].files();
-        files.is_some_and(|files| table.layout.groups_to_write(files).next().is_some())
+    let (definition, layout) = (&table.definition, &table.layout);
+    let differs = |files: &Arc<Files>| {
+        if files.has_columns_of(definition) {
+            return layout.groups_to_write(files).next().is_some();
+        }
+        // A schema change alone is no reason to write: only the columns that it left count.
+        layout.groups.iter().any(|group| {
+            let mut stored = group
+                .iter()
+                .copied()
+                .filter_map(|id| Some((id, files.column(id)?.0)))
+                .peekable();
+            let Some(&(_, file)) = stored.peek() else {
+                return false;
+            };
+            !stored
+                .map(|(id, _)| id)
+                .eq(file.column_ids().filter(|&id| definition.has_column(id)))
+        })
     };
-    places.filter(differs).map(Job::Rearrange)
+    places
+        .filter(move |&place| table.segments[place].files().is_some_and(differs))
+        .map(Job::Rearrange)
 }
 
 /// Whether at least one row in `one_in` is deleted, or in a row group that has expired.
@@ -116,7 +149,7 @@ fn fitting_run(
 impl Layout {
     /// The file that can serve as `group` without being written again.
     pub(crate) fn file_for(&self, files: &Files, group: &[ColumnId]) -> Option<DataFile> {
-        let (file, _) = files.column(group[0]);
+        let (file, _) = files.column(group[0])?;
         let file = match file.columns.len() == group.len() {
             true => file.clone(),
             false => file.narrowed(|id| group.contains(&id)),
@@ -137,7 +170,12 @@ impl Table {
         let stored = self.segments.iter().filter_map(|segment| segment.files());
         let sizes = stored.flat_map(|files| {
             let groups = layout.groups_to_write(files);
-            groups.map(|group| group.iter().map(|&id| files.column(id).1.bytes()).sum())
+            groups.map(|group| {
+                group
+                    .iter()
+                    .filter_map(|&id| Some(files.column(id)?.1.bytes()))
+                    .sum()
+            })
         });
         sizes.collect()
     }

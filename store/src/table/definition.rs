@@ -6,6 +6,8 @@ use std::sync::{Arc, OnceLock};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
+use crate::Origin;
+
 /// Names a table for as long as it exists, whatever it is called.
 pub type TableId = u64;
 
@@ -16,7 +18,7 @@ pub type ColumnId = u32;
 ///
 /// The store enforces the key and the event time. Defaults, lengths and checks are SQL, which it
 /// only keeps: its caller applies them before rows arrive.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Definition {
     /// The table's name.
     pub name: String,
@@ -30,6 +32,15 @@ pub struct Definition {
     pub event_time: Option<EventTime>,
     /// How many recent statements decide the layout, if the user has said.
     pub layout_window: Option<usize>,
+    /// The tiles that its rows are stored in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tiling: Option<Tiling>,
+    /// The order in which its rows are stored, within a tile.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sort_by: Vec<SortKey>,
+    /// Above the ids of the columns that were dropped.
+    #[serde(default)]
+    next_column: ColumnId,
     #[serde(skip)]
     schema: OnceLock<SchemaRef>,
 }
@@ -52,6 +63,29 @@ pub struct Column {
     /// Its Arrow field's metadata, such as the tag of a geometry.
     #[serde(default, skip_serializing_if = "HashMap::is_empty")]
     pub metadata: HashMap<String, String>,
+    /// `None` if the table was created with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+}
+
+/// A division of space, which the [`Locator`](crate::Locator) understands.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tiling {
+    /// The column whose places decide.
+    pub column: ColumnId,
+    /// The box that a curve fills.
+    pub extent: [u64; 4],
+    /// Where along the curve each tile but the first starts.
+    pub cuts: Vec<u32>,
+}
+
+/// A column of a table's stored order.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "they are the parts of ORDER BY")]
+pub struct SortKey {
+    pub column: ColumnId,
+    pub is_descending: bool,
+    pub has_nulls_first: bool,
 }
 
 /// A CHECK constraint.
@@ -99,6 +133,38 @@ pub struct Layout {
     pub fixed: bool,
 }
 
+impl Layout {
+    /// The layout for a table's new columns. Each gets a group of its own, since no file has it yet, unless the
+    /// user chose one group for all, or chose a group for the column of that name.
+    pub(crate) fn redefined(&self, before: &Definition, after: &Definition) -> Self {
+        let mut groups = self.groups.clone();
+        let mut added = Vec::new();
+        for column in after
+            .columns
+            .iter()
+            .filter(|column| !before.has_column(column.id))
+        {
+            let replaced = before.columns.iter().find(|old| old.name == column.name);
+            let chosen = |group: &&mut Vec<ColumnId>| {
+                self.groups.len() == 1 || replaced.is_some_and(|old| group.contains(&old.id))
+            };
+            match groups.iter_mut().find(chosen).filter(|_| self.fixed) {
+                Some(group) => group.push(column.id),
+                None => added.push(column.id),
+            }
+        }
+        groups.push(added);
+        groups
+            .iter_mut()
+            .for_each(|group| group.retain(|&id| after.has_column(id)));
+        groups.retain(|group| !group.is_empty());
+        Self {
+            groups,
+            fixed: self.fixed,
+        }
+    }
+}
+
 impl Column {
     /// A nullable column with no default.
     pub fn new(id: ColumnId, name: impl Into<String>, data_type: DataType) -> Self {
@@ -110,6 +176,7 @@ impl Column {
             default: None,
             max_length: None,
             metadata: HashMap::new(),
+            origin: None,
         }
     }
 
@@ -141,10 +208,55 @@ impl Definition {
     /// The same table, with other metadata on the column at `place`.
     pub fn with_metadata(mut self, place: usize, metadata: HashMap<String, String>) -> Self {
         self.columns[place].metadata = metadata;
+        self.edited()
+    }
+
+    /// A copy whose columns may be changed.
+    pub fn edited(&self) -> Self {
         Self {
             schema: OnceLock::new(),
-            ..self
+            next_column: self.next_column(),
+            ..self.clone()
         }
+    }
+
+    /// Whether it says the same as another.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.edited() == other.edited()
+    }
+
+    pub(crate) fn finished(self) -> Arc<Self> {
+        Arc::new(self.edited())
+    }
+
+    /// Above the id of every column that the table has had.
+    pub fn next_column(&self) -> ColumnId {
+        self.columns
+            .iter()
+            .map(|column| column.id + 1)
+            .fold(self.next_column, ColumnId::max)
+    }
+
+    /// An id for a new column.
+    pub fn new_column_id(&mut self) -> ColumnId {
+        self.next_column = self.next_column() + 1;
+        self.next_column - 1
+    }
+
+    /// Whether a column with that id is among the columns.
+    pub fn has_column(&self, id: ColumnId) -> bool {
+        self.columns.iter().any(|column| column.id == id)
+    }
+
+    /// Whether rows have the same keys and times under both, so that one index serves both.
+    pub(crate) fn has_keys_of(&self, other: &Self) -> bool {
+        let time = |definition: &Self| definition.event_time.map(|time| (time.column, time.clock));
+        self.key == other.key && time(self) == time(other)
+    }
+
+    /// Whether the table asks for an order of its rows.
+    pub(crate) fn is_arranged(&self) -> bool {
+        self.tiling.is_some() || !self.sort_by.is_empty()
     }
 
     /// The ids of the columns, in order.

@@ -2,13 +2,17 @@
 
 pub(crate) mod definition;
 pub(crate) mod deletions;
+pub(crate) mod origin;
 pub(crate) mod segment;
 pub(crate) mod tail;
 
 use std::sync::Arc;
 
 use crate::options::TAIL_BYTES;
-use crate::{ClockKind, Definition, Error, Layout, RowAddress, Segment, SegmentId, Sizes, TableId};
+use crate::{
+    ChunkStatistics, ClockKind, ColumnId, Definition, Error, Layout, RowAddress, Segment,
+    SegmentId, Sizes, TableId,
+};
 
 /// A table's definition and rows at one moment.
 #[derive(Clone, Debug)]
@@ -89,10 +93,37 @@ impl Table {
         self.segments.iter().rev().find(|segment| segment.id == id)
     }
 
+    /// Whether a segment is a tail with just the table's columns. One from before a schema change is not.
+    pub(crate) fn fits_tail(&self, segment: &Segment) -> bool {
+        let segment::Rows::Tail(tail) = &segment.rows else {
+            return false;
+        };
+        tail.columns
+            .iter()
+            .eq(self.definition.columns.iter().map(|column| &column.id))
+            && tail
+                .batches
+                .last()
+                .is_none_or(|batch| batch.rows.schema_ref() == self.definition.schema())
+    }
+
+    /// What is known of a column in a row group. An integer keeps what was known when it was narrower.
+    pub fn statistics(&self, group: &RowGroup, column: ColumnId) -> Option<&ChunkStatistics> {
+        let segment = &self.segments[group.segment];
+        segment.statistics(column, group.index).or_else(|| {
+            let mut integers = self
+                .definition
+                .column(column)
+                .ancestry()
+                .take_while(|column| column.data_type.is_integer());
+            integers.find_map(|column| segment.statistics(column.id, group.index))
+        })
+    }
+
     /// The last segment, if it is a tail with room for more rows.
     pub(crate) fn open_tail(&self, sizes: &Sizes) -> Option<&Segment> {
         self.segments.last().filter(|last| {
-            !last.is_stored()
+            self.fits_tail(last)
                 && last.row_count < sizes.segment_rows
                 && last.decoded_bytes() < TAIL_BYTES
         })

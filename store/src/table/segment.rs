@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::deletions::Deletions;
 use super::tail::{Tail, array_bytes};
 use crate::format::file::{DataFile, StoredColumn};
-use crate::{ChunkStatistics, ColumnId};
+use crate::{ChunkStatistics, ColumnId, Definition};
 
 /// Names a segment within its table. Later segments have greater ids, and none is used twice.
 pub type SegmentId = u32;
@@ -43,19 +44,27 @@ pub(crate) struct Files {
     pub row_groups: Vec<u32>,
     /// About how much memory the rows take when decoded.
     pub decoded_bytes: usize,
-    /// Whether the rows are in order of place.
+    /// Whether the rows are in the order that the table asks for, or else in order of place.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub clustered: bool,
     pub files: Vec<DataFile>,
 }
 
 impl Files {
-    pub fn column(&self, id: ColumnId) -> (&DataFile, &Arc<StoredColumn>) {
-        let found = self.files.iter().find_map(|file| {
+    /// `None` if the column was added to the table after the segment was written.
+    pub fn column(&self, id: ColumnId) -> Option<(&DataFile, &Arc<StoredColumn>)> {
+        self.files.iter().find_map(|file| {
             let column = file.columns.iter().find(|column| column.id == id)?;
             Some((file, column))
-        });
-        found.expect("a segment has every column")
+        })
+    }
+
+    /// Whether it has all of a table's columns, and no others.
+    pub fn has_columns_of(&self, definition: &Definition) -> bool {
+        let stored = self.files.iter().flat_map(DataFile::column_ids);
+        stored
+            .sorted_unstable()
+            .eq(definition.column_ids().into_iter().sorted_unstable())
     }
 
     /// The same rows in other files.
@@ -159,6 +168,13 @@ impl Segment {
         }
     }
 
+    pub(crate) fn has_column(&self, id: ColumnId) -> bool {
+        match &self.rows {
+            Rows::Stored(files) => files.column(id).is_some(),
+            Rows::Tail(tail) => tail.columns.contains(&id),
+        }
+    }
+
     pub(crate) fn is_live(&self, position: u32) -> bool {
         (position as usize) < self.row_count && !self.deletions.contains(position)
     }
@@ -205,15 +221,15 @@ impl Segment {
 
     /// What is known of a column in a row group. A tail keeps no statistics.
     pub fn statistics(&self, column: ColumnId, row_group: usize) -> Option<&ChunkStatistics> {
-        Some(&self.files()?.column(column).1.chunks[row_group].statistics)
+        Some(&self.files()?.column(column)?.1.chunks[row_group].statistics)
     }
 
     /// The bytes that a column takes: in its file, or for a tail in memory.
     pub fn column_bytes(&self, column: ColumnId) -> u64 {
         match &self.rows {
-            Rows::Stored(files) => files.column(column).1.bytes(),
+            Rows::Stored(files) => files.column(column).map_or(0, |(_, stored)| stored.bytes()),
             Rows::Tail(tail) => (tail.batches.iter())
-                .map(|batch| array_bytes(tail.column(batch, column)) as u64)
+                .filter_map(|batch| Some(array_bytes(tail.column(batch, column)?) as u64))
                 .sum(),
         }
     }

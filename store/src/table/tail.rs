@@ -2,13 +2,15 @@
 
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StructArray};
+use arrow::array::{
+    Array, ArrayRef, AsArray, ListArray, RecordBatch, RecordBatchOptions, StructArray,
+};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::concat_batches;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Schema};
 
 use crate::options::BATCH_ROWS;
-use crate::{ColumnId, Result};
+use crate::{ColumnId, Error, Result};
 
 /// A list of batches, which only grows. Each counts as a row group.
 #[derive(Clone, Debug)]
@@ -22,8 +24,8 @@ pub(crate) struct TailBatch {
     pub start: usize,
     pub rows: Arc<RecordBatch>,
     bytes: usize,
-    /// Its least and greatest event time, once they have been asked for.
-    pub times: Arc<OnceLock<(i128, i128)>>,
+    /// A column of times, and its least and greatest, once they have been asked for.
+    pub times: Arc<OnceLock<(ColumnId, i128, i128)>>,
 }
 
 impl Tail {
@@ -42,11 +44,37 @@ impl Tail {
         self.batches.iter().map(|batch| batch.bytes).sum()
     }
 
-    pub fn column<'a>(&self, batch: &'a TailBatch, id: ColumnId) -> &'a ArrayRef {
-        let position = self.columns.iter().position(|&column| column == id);
-        batch
-            .rows
-            .column(position.expect("a tail has every column"))
+    pub fn column<'a>(&self, batch: &'a TailBatch, id: ColumnId) -> Option<&'a ArrayRef> {
+        Some(
+            batch
+                .rows
+                .column(self.columns.iter().position(|&column| column == id)?),
+        )
+    }
+
+    /// Adds columns. `rows` has a row for each of the tail's, cut anywhere.
+    pub fn extend(&mut self, columns: &[ColumnId], rows: &[RecordBatch]) -> Result<()> {
+        let added = concat_batches(rows[0].schema_ref(), rows)?;
+        if added.num_rows() != self.rows() {
+            return Err(Error::Encoding(
+                "a tail's new columns have another length".to_owned(),
+            ));
+        }
+        for batch in &mut self.batches {
+            let added = compacted(&added.slice(batch.start, batch.rows.num_rows()))?;
+            let fields = [
+                &batch.rows.schema_ref().fields()[..],
+                added.schema_ref().fields(),
+            ]
+            .concat();
+            batch.bytes += batch_bytes(&added);
+            batch.rows = Arc::new(RecordBatch::try_new(
+                Arc::new(Schema::new(fields)),
+                [batch.rows.columns(), added.columns()].concat(),
+            )?);
+        }
+        self.columns = [&self.columns, columns].concat().into();
+        Ok(())
     }
 
     /// Small batches are joined as in a binary counter, so that a row is copied a logarithmic number
@@ -95,15 +123,21 @@ fn items_of(lists: &ListArray) -> ArrayRef {
     )
 }
 
-pub(crate) fn batch_bytes(batch: &RecordBatch) -> usize {
+/// The bytes that a batch's values take, not counting the rest of any buffer that they are a slice of.
+pub fn batch_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(array_bytes).sum()
 }
 
 /// Copies text out of buffers that mostly hold other rows' text, which would otherwise be kept in
 /// memory and written to the log with it.
-pub(crate) fn compacted(batch: &RecordBatch) -> Result<RecordBatch> {
+pub fn compacted(batch: &RecordBatch) -> Result<RecordBatch> {
     let columns = batch.columns().iter().map(compacted_array);
-    Ok(RecordBatch::try_new(batch.schema(), columns.collect())?)
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(
+        batch.schema(),
+        columns.collect(),
+        &options,
+    )?)
 }
 
 fn compacted_array(array: &ArrayRef) -> ArrayRef {

@@ -16,6 +16,9 @@ enum Write {
     Delete(Rows),
     Update(Rows, i64),
     Truncate,
+    /// Schema changes, with new files and without.
+    Convert,
+    Recast,
     /// Drops the table if it exists, and creates it.
     Recreate,
 }
@@ -24,7 +27,7 @@ enum Write {
 enum Step {
     Transaction(Vec<(&'static str, Write)>),
     UpsertAlone(&'static str, Rows),
-    Rearrange(&'static str, Vec<Vec<u32>>),
+    Rearrange(&'static str, Vec<Vec<usize>>),
     Maintain,
     Reopen,
 }
@@ -38,7 +41,9 @@ fn script(seed: u64) -> Vec<Step> {
             .map(|_| (random.random_range(0..40), random.random_range(0..1000)))
             .collect()
     };
-    let write = |random: &mut StdRng| match random.random_range(0..20) {
+    let write = |random: &mut StdRng| match random.random_range(0..25) {
+        20..23 => Write::Convert,
+        23.. => Write::Recast,
         0 => Write::Truncate,
         1 => Write::Recreate,
         2..6 => Write::Delete(rows(random)),
@@ -80,6 +85,11 @@ fn predict(model: &Model, step: &Step) -> Model {
                 let hit = table.iter_mut().filter(|(key, _)| rows.contains_key(key));
                 hit.for_each(|(_, value)| *value = new);
             }
+            Write::Convert => table.retain(|key, value| {
+                *value += 1;
+                key % 7 != 0
+            }),
+            Write::Recast => {}
             Write::Truncate | Write::Recreate => table.clear(),
         }
     }
@@ -98,7 +108,16 @@ async fn perform(store: &mut Option<Store>, disk: &SimulatedDisk, step: &Step) -
         Step::Maintain => store.maintain().await,
         Step::UpsertAlone(name, rows) => fixture::upsert_alone(store, id(name), rows).await,
         Step::Rearrange(name, groups) => {
-            let (mut transaction, groups) = (store.begin(), groups.clone());
+            let mut transaction = store.begin();
+            let ids = transaction
+                .reader(id(name))
+                .table()
+                .definition()
+                .column_ids();
+            let groups = groups
+                .iter()
+                .map(|group| group.iter().map(|&place| ids[place]).collect())
+                .collect();
             transaction.set_layout(
                 id(name),
                 Layout {
@@ -122,6 +141,8 @@ async fn perform(store: &mut Option<Store>, disk: &SimulatedDisk, step: &Step) -
                     Write::Update(rows, new) => {
                         fixture::update(table, t.unwrap(), rows, *new).await?
                     }
+                    Write::Convert => fixture::convert(table, t.unwrap()).await?,
+                    Write::Recast => fixture::recast(table, t.unwrap()).await?,
                     Write::Truncate => table.truncate(t.unwrap())?,
                     Write::Recreate => {
                         t.map_or(Ok(()), |t| table.drop_table(t))?;

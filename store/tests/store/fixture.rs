@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringViewArray};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringViewArray};
 use arrow::datatypes::{DataType, Int64Type};
+use futures::{StreamExt, TryStreamExt};
 use terrane_store::*;
 
 pub type Rows = BTreeMap<i64, i64>;
@@ -126,17 +127,60 @@ pub async fn update(
 ) -> Result<()> {
     let found = find(transaction, table, rows).await?;
     let values = value_columns(std::iter::repeat_n(value, found.len()));
+    let ids = transaction.reader(table).table().definition().column_ids();
     transaction
-        .update(table, &found, &[1, 2], &values)
+        .update(table, &found, &ids[1..], &values)
         .await
         .map(drop)
+}
+
+/// Gives the table new columns for its values, which are one more, and drops the keys that 7 divides.
+pub async fn convert(transaction: &mut Transaction, table: TableId) -> Result<()> {
+    let mut definition = transaction.reader(table).table().definition().edited();
+    let inputs = definition.column_ids()[..2].to_vec();
+    for place in [1, 2] {
+        definition.columns[place].id = definition.new_column_id();
+    }
+    let convert = |columns: Vec<ArrayRef>| {
+        let [keys, values] =
+            [0, 1].map(|place| columns[place].as_primitive::<Int64Type>().values());
+        let kept: BooleanArray = keys.iter().map(|key| key % 7 != 0).collect();
+        let outputs = value_columns(values.iter().map(|value| value + 1))
+            .into_iter()
+            .chain([columns[2].clone()]);
+        outputs
+            .map(|column| arrow::compute::filter(&column, &kept).unwrap())
+            .collect()
+    };
+    let conversion = Conversion {
+        inputs,
+        outputs: definition.column_ids()[1..].to_vec(),
+        convert: Arc::new(move |rows| rows.map_ok(convert).boxed()),
+        threads: 1,
+        progress: Arc::default(),
+    };
+    transaction
+        .migrate(table, definition, Some(conversion))
+        .await
+}
+
+/// Replaces the table's last column with a cast of it, in the catalog alone.
+pub async fn recast(transaction: &mut Transaction, table: TableId) -> Result<()> {
+    let mut definition = transaction.reader(table).table().definition().edited();
+    definition.columns[2].origin = Some(Origin::Cast(Arc::new(definition.columns[2].clone())));
+    definition.columns[2].id = definition.new_column_id();
+    transaction.migrate(table, definition, None).await
 }
 
 /// Scans a table, and checks that no key repeats and that its columns are in step.
 pub async fn scan(transaction: &Transaction, table: TableId) -> Result<Rows> {
     let (reader, mut rows) = (transaction.reader(table), Rows::new());
     for group in reader.table().row_groups() {
-        let segment = reader.segment(group.segment, &[0, 1, 2], vec![group.index]);
+        let segment = reader.segment(
+            group.segment,
+            &reader.table().definition().column_ids(),
+            vec![group.index],
+        );
         for piece in segment.read(group.index).await? {
             let (count, columns) = piece.into_live()?;
             for row in 0..count {

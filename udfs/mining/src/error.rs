@@ -18,7 +18,7 @@ pub enum Error {
     TooLarge(String),
     /// The baskets, the search or the results that are still held do not fit in the memory limit.
     #[error(
-        "mining needs more memory than the limit allows; {FEWER_ITEMSETS}, or raise the memory limit"
+        "mining needs more memory than the limit allows; {FEWER_ITEMSETS}. If the baskets themselves do not fit, mine fewer or raise the memory limit"
     )]
     OutOfMemory,
 }

@@ -13,7 +13,7 @@ use datafusion::scalar::ScalarValue;
 use crate::encoding::{geojson, read_text, wkb, wkt};
 use crate::error::refuse;
 use crate::geometry::{Coord, Dims, Geometry, Kind, Shape};
-use crate::index::{Bounds, hilbert_order};
+use crate::index::Bounds;
 use crate::relation::Slot;
 use crate::sphere::earth;
 use crate::types::{NAME_KEY, WKB, common_srid};
@@ -197,19 +197,6 @@ impl SpatialType {
         }
         Some(extent)
     }
-}
-
-/// The places of the values in an order that keeps neighbours together: that of a Hilbert curve.
-pub fn order_by_place(columns: &[&BinaryArray]) -> Vec<u32> {
-    let mut slot = Slot::default();
-    let centres = columns
-        .iter()
-        .flat_map(|column| column.iter())
-        .map(|value| {
-            let bounds = slot.load(value?).ok()?.bounds();
-            (!bounds.is_empty()).then(|| bounds.centre())
-        });
-    hilbert_order(&centres.collect::<Vec<_>>())
 }
 
 fn texts_of(

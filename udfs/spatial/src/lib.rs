@@ -21,6 +21,7 @@ mod functions;
 mod geometry;
 mod index;
 mod join;
+mod places;
 mod plan;
 mod planar;
 #[cfg(test)]
@@ -37,13 +38,14 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 
-pub use self::column::{as_geojson, as_text, order_by_place};
+pub use self::column::{as_geojson, as_text};
 pub use self::encoding::shp::shapes_of_shp;
 pub use self::error::{Error, Result};
 pub use self::functions::{reference, refuses_some_values};
 pub use self::geometry::{Dims, Kind};
 pub use self::index::Bounds;
 pub use self::join::SpatialJoinExec;
+pub use self::places::{Tiles, order_by_place};
 pub use self::plan::{
     SpatialAnalyzer, SpatialTypes, analyze_expression, nearest_join, normalize_expression,
     normalize_values,

@@ -10,7 +10,9 @@ use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::datasource::{TableType, provider_as_source};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::context::QueryPlanner;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::execution::{
+    SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext,
+};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScanBuilder, UserDefinedLogicalNodeCore};
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::{Optimizer, OptimizerContext};
@@ -49,6 +51,7 @@ impl QueryPlanner for MiningPlanner {
         if search? != TreeNodeRecursion::Stop {
             return self.0.create_physical_plan(plan, session).await;
         }
+        let mut numbers = 1..;
         let as_scan = |node: LogicalPlan| {
             let Some(mining) = Mining::of(&node) else {
                 return Ok(Transformed::no(node));
@@ -57,7 +60,9 @@ impl QueryPlanner for MiningPlanner {
                 mining: mining.clone(),
                 planner: self.0.clone(),
             });
-            let mut scan = TableScanBuilder::new("mined", provider_as_source(table)).build()?;
+            // DataFusion takes scans of one name for the same, and would run only one of two such subqueries.
+            let name = format!("mined_{}", numbers.next().expect("they never end"));
+            let mut scan = TableScanBuilder::new(name, provider_as_source(table)).build()?;
             scan.projected_schema = mining.schema().clone();
             Ok(Transformed::yes(LogicalPlan::TableScan(scan)))
         };
@@ -94,8 +99,24 @@ impl TableProvider for Mined {
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let question = self.mining.question()?;
+        // The input is optimized later, with the plan around it. Some rules cannot run twice.
+        let unoptimized = session
+            .as_any()
+            .downcast_ref::<SessionState>()
+            .map(|state| {
+                SessionStateBuilder::new_from_existing(state.clone())
+                    .with_physical_optimizer_rules(Vec::new())
+                    .build()
+            });
+        let unoptimized = unoptimized.map(|mut state| {
+            *state.execution_props_mut() = session.execution_props().clone();
+            state
+        });
         let input = MiningPlanner(self.planner.clone())
-            .create_physical_plan(self.mining.input(), session)
+            .create_physical_plan(
+                self.mining.input(),
+                unoptimized.as_ref().map_or(session, |state| state),
+            )
             .await?;
         if input.boundedness().is_unbounded() {
             refuse!(BadCall, "a query that never ends cannot be mined");

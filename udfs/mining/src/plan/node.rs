@@ -128,7 +128,13 @@ impl RelationPlanner for MiningFunctions {
 
 fn query_of(argument: &FunctionArg) -> Option<Box<ast::Query>> {
     use ast::Expr::{Function, Nested, Subquery, Tuple};
-    let parts = match expression_of(argument)? {
+    let mut argument = expression_of(argument)?;
+    while let Nested(inner) = argument
+        && matches!(**inner, Nested(_) | Subquery(_) | Tuple(_))
+    {
+        argument = inner;
+    }
+    let parts = match argument {
         Subquery(query) => return Some(query.clone()),
         Nested(part) => std::slice::from_ref(&**part),
         Tuple(parts) => parts,

@@ -5,22 +5,51 @@ use crate::geometry::Coord;
 
 const BITS: u32 = 16;
 
+/// The greatest distance along the curve stands for no position.
+pub(crate) const NOWHERE: u32 = u32::MAX;
+
+pub(crate) fn extent_of(points: &[Option<Coord>]) -> Rect {
+    Rect::of_all(points.iter().flatten().map(|&point| Rect::at(point)))
+}
+
+/// How far along the curve through `extent` each point is. One outside counts as on the edge.
+pub(crate) fn hilbert_distances(points: &[Option<Coord>], extent: Rect) -> Vec<u32> {
+    let last = f64::from((1u32 << BITS) - 1);
+    let cells = |axis: usize| {
+        let scale = last / extent.width(axis);
+        let cell = move |point: &Option<Coord>| {
+            point.map_or(0, |point| {
+                ((point[axis] - extent.min[axis]) * scale).min(last) as u32
+            })
+        };
+        points.iter().map(cell).collect::<Vec<_>>()
+    };
+    // In loops of their own, so that this one is vectorised.
+    let mut distances = cells(0);
+    distances
+        .iter_mut()
+        .zip(cells(1))
+        .for_each(|(x, y)| *x = distance_along(*x, y).min(NOWHERE - 1));
+    distances
+        .iter_mut()
+        .zip(points)
+        .filter(|(_, point)| point.is_none())
+        .for_each(|(distance, _)| *distance = NOWHERE);
+    distances
+}
+
 /// The places of `points` in the order of the curve, those without a position last.
 pub(crate) fn hilbert_order(points: &[Option<Coord>]) -> Vec<u32> {
-    let extent = Rect::of_all(points.iter().flatten().map(|&point| Rect::at(point)));
-    let last = f64::from((1u32 << BITS) - 1);
-    let key = |point: Coord| {
-        let cell =
-            |axis: usize| ((point[axis] - extent.min[axis]) / extent.width(axis) * last) as u32;
-        distance_along(cell(0), cell(1))
-    };
-    let mut keyed: Vec<u64> = ((0..).zip(points))
-        .map(|(place, point)| u64::from(point.map_or(u32::MAX, key)) << 32 | place)
+    let distances = hilbert_distances(points, extent_of(points));
+    let mut keyed: Vec<u64> = (0..)
+        .zip(distances)
+        .map(|(place, distance)| u64::from(distance) << 32 | place)
         .collect();
     keyed.sort_unstable();
     keyed.into_iter().map(|both| both as u32).collect()
 }
 
+#[inline(always)]
 fn distance_along(mut x: u32, mut y: u32) -> u32 {
     let mut distance = 0;
     for bit in (0..BITS).rev() {

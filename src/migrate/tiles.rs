@@ -1,0 +1,180 @@
+//! DIVIDE BY: cuts space into tiles with about equal numbers of rows, and gives the rows tile by tile.
+//!
+//! It works on as many rows at a time as fit its share of memory, so it never spills. The tiles come from a
+//! sample of the first such run. That misleads only if the input is in order of place, and then the rows are
+//! stored beside their neighbours anyway.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::{Array, AsArray, RecordBatch, UInt32Array};
+use arrow::compute::{concat_batches, take_arrays};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::execute_stream;
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use terrane_spatial::Tiles;
+
+use super::Plan;
+use super::operator::{Batches, Operator, OperatorExec, runs, spawned};
+use crate::Result;
+
+const ROWS_PER_TILE: usize = 32_768;
+/// A small table has up to this many smaller tiles, of at least so many rows.
+const SMALL_TILES: [usize; 2] = [16, 1024];
+const SAMPLED_PER_TILE: usize = 128;
+/// Rows are shuffled in blocks that stay in the processor's cache.
+const BATCHES_PER_BLOCK: usize = 8;
+
+pub(crate) struct Divide {
+    column: String,
+    place: usize,
+    most_bytes: usize,
+    tiles: OnceLock<Tiles>,
+}
+
+impl Divide {
+    /// The plan has one more column, last, with each row's tile.
+    pub fn plan(rows: Plan, place: usize, most_bytes: usize) -> (Arc<Self>, Plan) {
+        let schema = rows.schema();
+        let divide = Arc::new(Self {
+            column: schema.field(place).name().clone(),
+            place,
+            most_bytes,
+            tiles: OnceLock::new(),
+        });
+        let fields = schema.fields().iter().cloned().chain([Arc::new(Field::new(
+            "terrane tile",
+            DataType::UInt32,
+            false,
+        ))]);
+        (
+            divide.clone(),
+            OperatorExec::plan(
+                divide,
+                vec![rows],
+                Arc::new(Schema::new(fields.collect_vec())),
+            ),
+        )
+    }
+
+    /// Once the plan has run.
+    pub fn tiles(&self) -> Tiles {
+        self.tiles_of(&[]).clone()
+    }
+
+    fn tiles_of(&self, run: &[RecordBatch]) -> &Tiles {
+        self.tiles.get_or_init(|| {
+            let rows: usize = run.iter().map(RecordBatch::num_rows).sum();
+            let count = rows
+                .div_ceil(ROWS_PER_TILE)
+                .max(SMALL_TILES[0].min(rows / SMALL_TILES[1]))
+                .max(1);
+            // Odd, so that it does not fall into step with a grid of even size.
+            let step = (rows / (count * SAMPLED_PER_TILE)) | 1;
+            let columns = run
+                .iter()
+                .map(|batch| batch.column(self.place).as_binary::<i32>());
+            let sample = columns.flat_map(|values| {
+                (0..values.len())
+                    .step_by(step)
+                    .map(|row| values.is_valid(row).then(|| values.value(row)))
+            });
+            Tiles::of_sample(sample, count)
+        })
+    }
+
+    /// A batch for each tile.
+    fn shuffle(&self, block: Vec<RecordBatch>, schema: SchemaRef) -> Result<Vec<RecordBatch>> {
+        let (rows, tiles) = (
+            concat_batches(block[0].schema_ref(), &block)?,
+            self.tiles_of(&[]),
+        );
+        let numbers = tiles.of(rows.column(self.place).as_binary());
+        let mut starts = vec![0; tiles.cuts.len() + 2];
+        numbers
+            .iter()
+            .for_each(|&tile| starts[tile as usize + 1] += 1);
+        (1..starts.len()).for_each(|tile| starts[tile] += starts[tile - 1]);
+        let (mut order, mut next) = (vec![0; numbers.len()], starts.clone());
+        for (&tile, row) in numbers.iter().zip(0..) {
+            order[next[tile as usize]] = row;
+            next[tile as usize] += 1;
+        }
+        let columns = [rows.columns(), &[Arc::new(UInt32Array::from(numbers))]].concat();
+        let rows = RecordBatch::try_new(
+            schema,
+            take_arrays(&columns, &UInt32Array::from(order), None)?,
+        )?;
+        Ok(starts
+            .windows(2)
+            .map(|ends| rows.slice(ends[0], ends[1] - ends[0]))
+            .collect())
+    }
+}
+
+impl fmt::Display for Divide {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "DivideExec: by={}", self.column)
+    }
+}
+
+impl Operator for Divide {
+    fn run(
+        self: Arc<Self>,
+        inputs: &[Plan],
+        schema: SchemaRef,
+        context: Arc<TaskContext>,
+    ) -> datafusion::error::Result<Batches> {
+        let (threads, most_bytes) = (
+            context.session_config().target_partitions(),
+            self.most_bytes,
+        );
+        let runs = runs(
+            execute_stream(inputs[0].clone(), context)?,
+            move |_, bytes| bytes >= most_bytes,
+        );
+        let divided = runs.and_then(move |run| {
+            let (divide, schema) = (self.clone(), schema.clone());
+            async move {
+                let tiles = divide.tiles_of(&run).cuts.len() + 1;
+                let blocks = run
+                    .into_iter()
+                    .chunks(BATCHES_PER_BLOCK)
+                    .into_iter()
+                    .map(Vec::from_iter)
+                    .collect_vec();
+                let shuffles = stream::iter(blocks).map(|block| {
+                    let (divide, schema) = (divide.clone(), schema.clone());
+                    spawned(move || divide.shuffle(block, schema))
+                });
+                let blocks: Vec<_> = shuffles.buffered(threads).try_collect().await?;
+                // Joined, since the slices of one tile are small, and each holds on to its whole block.
+                let joins = stream::iter(0..tiles).flat_map(move |tile| {
+                    let slices = blocks
+                        .iter()
+                        .map(|block| block[tile].clone())
+                        .filter(|slice| slice.num_rows() > 0);
+                    let mut rows = 0;
+                    let groups = slices.chunk_by(|slice| {
+                        rows += slice.num_rows();
+                        rows / (2 * ROWS_PER_TILE)
+                    });
+                    stream::iter(
+                        groups
+                            .into_iter()
+                            .map(|(_, slices)| slices.collect_vec())
+                            .collect_vec(),
+                    )
+                });
+                Ok(joins
+                    .map(|slices| {
+                        spawned(move || Ok(concat_batches(slices[0].schema_ref(), &slices)?))
+                    })
+                    .buffered(threads))
+            }
+        });
+        Ok(divided.try_flatten().boxed())
+    }
+}
