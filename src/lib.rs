@@ -21,6 +21,7 @@ mod files;
 mod history;
 pub mod layout;
 mod migrate;
+mod operators;
 mod optimizer;
 mod plan;
 mod session;

@@ -62,7 +62,7 @@ EXAMPLES = [
             "CREATE TABLE new_bus AS SELECT route_id, company, location "
             "FROM bus LEFT JOIN route USING (route_id)"
         ],
-        "SELECT sum(route_id), max(company), sum(octet_length(ST_AsBinary(location))) FROM new_bus",
+        "SELECT sum(route_id), max(company), max(ST_AsBinary(location)) IS NULL FROM new_bus",
         "SELECT route_id, company, ST_AsBinary(location) AS location FROM new_bus",
     ),
 ]

@@ -1,7 +1,7 @@
 //! DIVIDE BY: cuts space into tiles with about equal numbers of rows, and gives the rows tile by tile.
 //!
-//! It works on as many rows at a time as fit its share of memory, so it never spills. The tiles come from a
-//! sample of the first such run. That misleads only if the input is in order of place, and then the rows are
+//! It works on a segment's worth of rows at a time, so it never spills, and the next run is read while the last
+//! is written. The tiles come from a sample of the first run. That misleads only if the input is in order of place, and then the rows are
 //! stored beside their neighbours anyway.
 
 use std::fmt;
@@ -12,6 +12,7 @@ use arrow::compute::{concat_batches, take_arrays};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use terrane_spatial::Tiles;
@@ -20,6 +21,8 @@ use super::Plan;
 use super::operator::{Batches, Operator, OperatorExec, runs, spawned};
 use crate::Result;
 
+const RUN_ROWS: usize = 1 << 20;
+/// In one run.
 const ROWS_PER_TILE: usize = 32_768;
 /// A small table has up to this many smaller tiles, of at least so many rows.
 const SMALL_TILES: [usize; 2] = [16, 1024];
@@ -133,8 +136,9 @@ impl Operator for Divide {
         );
         let runs = runs(
             execute_stream(inputs[0].clone(), context)?,
-            move |_, bytes| bytes >= most_bytes,
+            move |rows, bytes| rows >= RUN_ROWS || bytes >= most_bytes,
         );
+        let output = schema.clone();
         let divided = runs.and_then(move |run| {
             let (divide, schema) = (self.clone(), schema.clone());
             async move {
@@ -175,6 +179,17 @@ impl Operator for Divide {
                     .buffered(threads))
             }
         });
-        Ok(divided.try_flatten().boxed())
+        let (mut divided, mut ahead) = (
+            divided.try_flatten().boxed(),
+            RecordBatchReceiverStreamBuilder::new(output, RUN_ROWS / ROWS_PER_TILE),
+        );
+        let sender = ahead.tx();
+        ahead.spawn(async move {
+            while let Some(batch) = divided.try_next().await?
+                && sender.send(Ok(batch)).await.is_ok()
+            {}
+            Ok(())
+        });
+        Ok(ahead.build().map_err(crate::Error::from).boxed())
     }
 }

@@ -18,7 +18,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, execute_
 use futures::{StreamExt, stream};
 
 use super::{Planned, Planner};
-use crate::{Result, stack};
+use crate::{Result, optimizer, stack};
 
 /// A query whose tree may take more stack than this runs on one thread, whose stack terrane can grow.
 const STACK_BYTES_OF_ANY_THREAD: usize = 8 << 20;
@@ -94,7 +94,7 @@ impl Planner<'_> {
         let mut state = self.state.clone();
         state.mark_start_execution();
         state.execution_props_mut().query_execution_start_time = self.now();
-        let plan = state.optimize(&plan)?;
+        let plan = optimizer::optimize(&plan, &mut state, self.transaction.snapshot()).await?;
 
         let in_order = passes_rows_through(&plan)?;
         let options = state.config_mut().options_mut();

@@ -153,11 +153,22 @@ impl<'a> Planner<'a> {
         if normalizer.has_query {
             refuse!(
                 Unsupported,
-                "a subquery is not allowed in DEFAULT, CHECK or ON CONFLICT"
+                "a subquery is not allowed in DEFAULT, CHECK, USING or ON CONFLICT"
             );
         }
         let context = self.context(normalizer.names);
         let logical = SqlToRel::new(&context).sql_to_expr(sql, schema, &mut self.scope())?;
+        if logical.exists(|part| {
+            Ok(matches!(
+                part,
+                Expr::AggregateFunction(_) | Expr::WindowFunction(_) | Expr::Unnest(_)
+            ))
+        })? {
+            refuse!(
+                Invalid,
+                "DEFAULT, CHECK, USING and ON CONFLICT work on one row, and take no aggregate, window function or unnest"
+            );
+        }
         Ok(self
             .state
             .create_physical_expr(self.simplify(logical, schema)?, schema)?)

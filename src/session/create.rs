@@ -177,7 +177,9 @@ pub(super) fn storable(name: &str, field: &Field) -> Result<Field> {
 }
 
 pub(super) fn check_new_name(definition: &Definition, name: &str) -> Result<()> {
-    if find_column(definition, name).is_ok() || name == ADDRESS_COLUMN {
+    if name.is_empty() {
+        refuse!(Invalid, "a column's name cannot be empty");
+    } else if find_column(definition, name).is_ok() || name == ADDRESS_COLUMN {
         refuse!(
             Invalid,
             "there is already a column \"{name}\"; names ignore letter case"

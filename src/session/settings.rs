@@ -1,8 +1,8 @@
-//! SET, RESET and SHOW of a session's settings, which so far are DataFusion's.
+//! SET, RESET and SHOW of a session's settings: DataFusion's, and the optimizer's switches.
 
 use std::sync::Arc;
 
-use datafusion::config::ConfigEntry;
+use datafusion::config::{ConfigEntry, ConfigOptions};
 use datafusion::execution::SessionState;
 use itertools::Itertools;
 use sqlparser::ast::{Expr, Ident, Reset, ResetStatement, Set};
@@ -45,11 +45,9 @@ pub(super) fn reset(
     // Built again from the defaults, since a setting with no value cannot be set to none.
     let forgotten = entry(state, &name.to_string())?.key;
     let mut options = defaults.config_options().as_ref().clone();
-    for (now, default) in state
-        .config_options()
-        .entries()
+    for (now, default) in entries(state.config_options())
         .iter()
-        .zip(options.entries())
+        .zip(entries(&options))
     {
         if let Some(value) = now
             .value
@@ -65,7 +63,7 @@ pub(super) fn reset(
 
 pub(super) fn show(state: &SessionState, name: &[Ident]) -> Result<Rows> {
     let entries = match name.iter().map(|part| &part.value).join(".") {
-        name if name.eq_ignore_ascii_case("all") => state.config_options().entries(),
+        name if name.eq_ignore_ascii_case("all") => entries(state.config_options()),
         name => vec![entry(state, &name)?],
     };
     let listing = Listing::of(&entries)
@@ -75,9 +73,19 @@ pub(super) fn show(state: &SessionState, name: &[Ident]) -> Result<Rows> {
 }
 
 fn entry(state: &SessionState, name: &str) -> Result<ConfigEntry> {
-    let mut entries = state.config_options().entries().into_iter();
+    let mut entries = entries(state.config_options()).into_iter();
     match entries.find(|entry| entry.key.eq_ignore_ascii_case(name)) {
         Some(entry) => Ok(entry),
         None => refuse!(BadOption, "there is no setting {name}; SHOW ALL lists them"),
     }
+}
+
+/// DataFusion lists an extension's settings without the prefix that sets them.
+fn entries(options: &ConfigOptions) -> Vec<ConfigEntry> {
+    let mut entries = options.entries();
+    entries
+        .iter_mut()
+        .filter(|entry| !entry.key.contains('.'))
+        .for_each(|entry| entry.key.insert_str(0, "terrane."));
+    entries
 }

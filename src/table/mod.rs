@@ -1,9 +1,11 @@
 //! The store's tables as DataFusion sees them.
 
 pub(crate) mod changes;
+mod key_filter;
 mod places;
 mod prune;
 mod rows;
+mod sample;
 mod scan;
 mod statistics;
 
@@ -22,9 +24,12 @@ use datafusion::logical_expr::{
 use datafusion::physical_plan::ExecutionPlan;
 use terrane_store::{ColumnId, Definition, HIDDEN, Snapshot, Table, TableId, TableReader, View};
 
+pub(crate) use self::key_filter::{KeySet, PromisedKeys, is_key_type};
 pub(crate) use self::places::SpatialLocator;
 pub(crate) use self::rows::{read_all, rows_of};
-use self::scan::{ScanExec, Selection};
+pub(crate) use self::sample::{Sample, Samples};
+pub(crate) use self::scan::ScanExec;
+use self::scan::Selection;
 use crate::error::refuse;
 use crate::history::Trace;
 use crate::types;
@@ -106,19 +111,30 @@ pub(crate) struct Scanned {
 
 impl Scanned {
     pub fn of(scan: &TableScan) -> Option<Self> {
+        Some(Self::with_reader(scan)?.0)
+    }
+
+    /// Its columns leave out the address.
+    pub fn with_reader(scan: &TableScan) -> Option<(Self, TableReader)> {
         let provider = source_as_provider(&scan.source).ok()?;
         let stored = provider.downcast_ref::<StoredTable>()?;
         let ids = stored.table().definition().column_ids();
         let columns = scan.projection.as_ref().map_or_else(
             || ids.clone(),
-            |places| places.iter().map(|&place| ids[place]).collect(),
+            |places| {
+                places
+                    .iter()
+                    .filter_map(|&place| ids.get(place).copied())
+                    .collect()
+            },
         );
-        Some(Self {
+        let scanned = Self {
             table: stored.table().id(),
             name: stored.table().definition().name.clone(),
             window: stored.window,
             columns,
-        })
+        };
+        Some((scanned, stored.reader.clone()))
     }
 }
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Once};
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array};
+use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::Statistics;
 use datafusion::common::stats::Precision;
@@ -27,17 +28,20 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
-use terrane_store::{ColumnId, RowAddress, RowGroup, SegmentReader, TableReader};
+use terrane_store::{ColumnId, Piece, RowAddress, RowGroup, SegmentReader, TableReader};
 
+use super::key_filter::{KeyFilters, PromisedKeys};
 use super::{StoredTable, prune, statistics};
 use crate::Error;
 use crate::history::{Access, Extent, Trace};
 
 /// A partition is not worth a thread below this.
 const PARTITION_ROWS: usize = 16_384;
+/// What key filters leave of a row group is joined into batches of about this many rows.
+const FILTERED_BATCH_ROWS: usize = 4096;
 
 /// The rows to read.
 #[derive(Clone, Debug)]
@@ -70,6 +74,8 @@ struct Source {
     address_place: Option<usize>,
     /// Bounds that joins and top-k sorts above the scan learn while the query runs.
     bounds: Vec<Arc<dyn PhysicalExpr>>,
+    /// The keys that joins above the scan could match, with the places of their columns.
+    keys: Vec<(usize, PromisedKeys)>,
 }
 
 /// One partition's share of one segment.
@@ -98,6 +104,7 @@ impl ScanExec {
         let source = Source {
             reader: table.reader.clone(),
             bounds: Vec::new(),
+            keys: Vec::new(),
             schema: Arc::new(table.schema.project(projection)?),
             columns: (projection
                 .iter()
@@ -132,6 +139,16 @@ impl ScanExec {
             trace: table.trace.clone(),
             noted: Arc::new(Once::new()),
         })
+    }
+
+    /// The scan, dropping rows whose column at `place` is not among the keys. `None` if that would gain nothing.
+    pub fn with_key_filter(&self, place: usize, keys: PromisedKeys) -> Option<Self> {
+        let mut scan = (matches!(self.selection, Selection::RowGroups(_))
+            && place < self.source.leading_columns().len())
+        .then(|| self.clone())?;
+        Arc::make_mut(&mut scan.source).keys.push((place, keys));
+        scan.statistics = Arc::new(Statistics::clone(&self.statistics).to_inexact());
+        Some(scan)
     }
 
     /// Tells the query log what this scan reads. That is done on running, so EXPLAIN does not count.
@@ -215,20 +232,24 @@ impl Source {
     }
 
     /// Those of `row_groups` that the bounds, as they are now, do not rule out.
-    fn within_bounds(&self, row_groups: &[RowGroup]) -> Vec<RowGroup> {
+    fn within_bounds(&self, row_groups: &[RowGroup], filters: &KeyFilters) -> Vec<RowGroup> {
+        let may_match = |group: &RowGroup| {
+            filters.may_match(|place| self.reader.table().statistics(group, self.columns[place]))
+        };
+        let row_groups = row_groups.iter().copied().filter(may_match).collect();
         let Some(bounds) = conjunction_opt(self.bounds.iter().cloned()) else {
-            return row_groups.to_vec();
+            return row_groups;
         };
         let columns = (&self.schema, self.leading_columns());
-        prune::row_groups(self.reader.table(), columns, bounds, row_groups.to_vec())
+        prune::row_groups(self.reader.table(), columns, bounds, row_groups)
     }
 
-    fn reader_for(&self, part: &Part) -> Arc<SegmentReader> {
+    fn reader_for(&self, part: &Part, filters: &KeyFilters) -> Arc<SegmentReader> {
         let all = &part.segment.row_groups;
         let mut slot = part.segment.reader.lock();
         let (reader, untaken) = slot.take().unwrap_or_else(|| {
             let indexes = self
-                .within_bounds(all)
+                .within_bounds(all, filters)
                 .iter()
                 .map(|group| group.index)
                 .collect();
@@ -240,27 +261,72 @@ impl Source {
         reader
     }
 
-    fn scan(self: Arc<Self>, parts: Vec<Part>) -> BoxStream<'static, Result<RecordBatch, Error>> {
-        let source = self.clone();
-        let pieces = stream::iter(parts)
-            .flat_map(move |part| {
-                let reader = source.reader_for(&part);
-                stream::iter(source.within_bounds(&part.row_groups)).then(move |group| {
-                    let reader = reader.clone();
-                    async move { reader.read(group.index).await }
-                })
+    fn scan(
+        self: Arc<Self>,
+        parts: Vec<Part>,
+        filters: KeyFilters,
+    ) -> BoxStream<'static, Result<RecordBatch, Error>> {
+        let (source, filters) = (self.clone(), Arc::new(Mutex::new(filters)));
+        let pruning = filters.clone();
+        let row_groups = stream::iter(parts).flat_map(move |part| {
+            let filters = pruning.lock();
+            let reader = source.reader_for(&part, &filters);
+            stream::iter(source.within_bounds(&part.row_groups, &filters)).then(move |group| {
+                let reader = reader.clone();
+                async move { reader.read(group.index).await }
             })
-            .map_ok(|pieces| stream::iter(pieces).map(Ok::<_, terrane_store::Error>))
-            .try_flatten();
-        let batches = pieces.map(move |piece| {
-            let piece = match self.address_place {
-                Some(_) => piece?.with_addresses(),
-                None => piece?,
-            };
-            let (rows, columns) = piece.into_live()?;
-            self.batch(rows, columns)
         });
-        batches.boxed()
+        let batches = row_groups.map(move |pieces| {
+            let source = self.clone();
+            let pieces = pieces?.into_iter().map(move |piece| {
+                if source.address_place.is_some() {
+                    piece.with_addresses()
+                } else {
+                    piece
+                }
+            });
+            let (source, mut filters) = (self.clone(), filters.lock());
+            Result::<_, Error>::Ok(match filters.is_empty() {
+                true => stream::iter(pieces)
+                    .map(move |piece| {
+                        piece
+                            .into_live()
+                            .map_err(Error::from)
+                            .and_then(|(rows, columns)| source.batch(rows, columns))
+                    })
+                    .boxed(),
+                false => stream::iter(source.filtered(pieces, &mut filters)?)
+                    .map(Ok)
+                    .boxed(),
+            })
+        });
+        batches.try_flatten().boxed()
+    }
+
+    fn filtered(
+        &self,
+        pieces: impl Iterator<Item = Piece>,
+        filters: &mut KeyFilters,
+    ) -> Result<Vec<RecordBatch>, Error> {
+        let (mut batches, mut small, mut rows) = (Vec::new(), Vec::new(), 0);
+        let mut pieces = pieces.peekable();
+        while let Some(piece) = pieces.next() {
+            let (columns, live) = piece.into_parts();
+            let columns = filters.apply(columns, live)?;
+            rows += columns[0].len();
+            if !columns[0].is_empty() {
+                small.push(self.batch(columns[0].len(), columns)?);
+            }
+            if rows >= FILTERED_BATCH_ROWS || pieces.peek().is_none() {
+                batches.push(if small.len() == 1 {
+                    small.swap_remove(0)
+                } else {
+                    concat_batches(&self.schema, &small)?
+                });
+                (small, rows) = (Vec::new(), 0);
+            }
+        }
+        Ok(batches)
     }
 
     async fn look_up(self: Arc<Self>, rows: Arc<[RowAddress]>) -> Result<RecordBatch, Error> {
@@ -307,7 +373,17 @@ impl DisplayAs for ScanExec {
                     "row_groups={} of {}",
                     read.len(),
                     table.row_groups().len()
-                )
+                )?;
+                let filtered = self
+                    .source
+                    .keys
+                    .iter()
+                    .map(|&(place, _)| self.source.schema.field(place).name())
+                    .join(", ");
+                if !filtered.is_empty() {
+                    write!(f, "{separator}by_keys=[{filtered}]")?;
+                }
+                Ok(())
             }
         }
     }
@@ -389,7 +465,13 @@ impl ExecutionPlan for ScanExec {
         let source = self.source.clone();
         let batches = match &self.selection {
             Selection::Rows(rows) => stream::once(source.look_up(rows.clone())).boxed(),
-            Selection::RowGroups(_) => source.scan(self.partitions[partition].clone()),
+            Selection::RowGroups(_) => {
+                let parts = self.partitions[partition].clone();
+                KeyFilters::new(source.keys.clone())
+                    .map(|filters| source.scan(parts, filters))
+                    .flatten_stream()
+                    .boxed()
+            }
         };
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         let batches = batches

@@ -51,22 +51,30 @@ pub(super) fn of_row_groups(
     statistics
 }
 
+/// Of those row groups that have statistics.
+pub(super) fn integer_range(
+    table: &Table,
+    id: ColumnId,
+    row_groups: &[RowGroup],
+) -> Option<(i128, i128)> {
+    let ranges = row_groups
+        .iter()
+        .filter_map(|group| table.statistics(group, id)?.integer_range());
+    ranges.reduce(|(low, high), (min, max)| (low.min(min), high.max(max)))
+}
+
 fn of_column(
     table: &Table,
     id: ColumnId,
     data_type: &DataType,
     row_groups: &[RowGroup],
 ) -> Option<ColumnStatistics> {
-    let (mut nulls, mut range) = (0, None::<(i128, i128)>);
-    for group in row_groups {
-        let chunk = table.statistics(group, id)?;
-        nulls += chunk.nulls as usize;
-        if let Some((min, max)) = chunk.integer_range() {
-            range = Some(range.map_or((min, max), |(low, high)| (low.min(min), high.max(max))));
-        }
-    }
+    let nulls = row_groups
+        .iter()
+        .map(|group| Some(table.statistics(group, id)?.nulls as usize))
+        .sum::<Option<_>>()?;
     let mut statistics = ColumnStatistics::new_unknown().with_null_count(Precision::Exact(nulls));
-    if let Some((min, max)) = range {
+    if let Some((min, max)) = integer_range(table, id, row_groups) {
         let ends = [Bound::Integer(min), Bound::Integer(max)];
         let ends = bounds_to_array(&ends.each_ref().map(Some), data_type);
         statistics.min_value = Precision::Exact(ScalarValue::try_from_array(&ends, 0).ok()?);

@@ -61,6 +61,11 @@ impl Piece {
         self
     }
 
+    /// The values of all its rows, and which of those exist, unless all do.
+    pub fn into_parts(self) -> (Vec<ArrayRef>, Option<BooleanBuffer>) {
+        (self.columns, self.live)
+    }
+
     /// The number of rows that exist, and their values. Nothing is copied if all exist.
     pub fn into_live(self) -> Result<(usize, Vec<ArrayRef>)> {
         let Some(live) = self.live else {
@@ -142,6 +147,43 @@ impl TableReader {
             pieces.extend(reader.pieces(index, columns).await?);
         }
         Ok(pieces)
+    }
+
+    /// About `count` undeleted rows, spread evenly over a few row groups that are themselves spread evenly.
+    pub fn sample(&self, count: usize, most_row_groups: usize) -> Vec<RowAddress> {
+        let (all, mut sample) = (self.table.row_groups(), Vec::new());
+        let stored = all
+            .iter()
+            .filter(|group| self.table.segments[group.segment].is_stored())
+            .count();
+        let chosen = all.iter().step_by(stored.div_ceil(most_row_groups).max(1));
+        // Odd, so that it does not fall into step with a pattern of even length.
+        let (step, mut next) = (
+            (chosen
+                .clone()
+                .map(|group| group.undeleted_rows)
+                .sum::<usize>()
+                / count)
+                | 1,
+            0,
+        );
+        for group in chosen {
+            let segment = &self.table.segments[group.segment];
+            let (start, rows) = segment.row_group(group.index);
+            while next < rows {
+                // A little off the stride, for patterns of odd length.
+                let position =
+                    start + (next + sample.len() * sample.len() * 7 % step).min(rows - 1);
+                sample.extend(
+                    segment
+                        .is_live(position as u32)
+                        .then(|| RowAddress::new(segment.id, position)),
+                );
+                next += step;
+            }
+            next -= rows;
+        }
+        sample
     }
 
     /// The values of `columns` at each address, in the order given.

@@ -6,9 +6,13 @@ use arrow::array::RecordBatch;
 
 use crate::claims::Claim;
 use crate::commit::{Insert, Replacement, Swap};
+use crate::keys::KeyIndex;
 use crate::table::segment::{Destination, Rows};
 use crate::write::SegmentWriter;
-use crate::{Result, RowAddress, Segment, TableReader};
+use crate::{Result, RowAddress, Segment, SegmentId, TableReader};
+
+/// A large rewrite's segments take ids this far ahead, which leaves the others for those that writers add.
+const SPARE_IDS: SegmentId = 1024;
 
 /// The replacement of claimed segments. Writers go on meanwhile, and what they delete is deleted where it went.
 pub struct Rewrite {
@@ -77,15 +81,33 @@ impl Rewrite {
             let place: usize = places[&old.segment()];
             sources[place].1[old.position() as usize] = new;
         }
+        let index = match targets.len() > 1 && self.reader.shared.indexes.get(table.id).is_some() {
+            true => Some(index_of(&mut targets, table.next_segment + SPARE_IDS).await),
+            false => None,
+        };
         Ok(Swap {
             table: table.id,
             definition: table.definition.clone(),
             replacement: Replacement::Segments {
                 sources,
                 targets,
+                index,
                 clock: table.clock,
             },
             _claims: self.claims,
         })
     }
+}
+
+async fn index_of(targets: &mut [Insert], first: SegmentId) -> (SegmentId, KeyIndex) {
+    let mut index = KeyIndex::default();
+    for (target, id) in targets.iter_mut().zip(first..) {
+        target.segment.id = id;
+        for rows in &mut target.keys {
+            rows.relocate(&target.segment, 0);
+            index.absorb(rows);
+            tokio::task::consume_budget().await;
+        }
+    }
+    (first, index)
 }

@@ -129,3 +129,24 @@ async fn a_hot_column_leaves_its_file_without_the_rest_being_written() {
         before
     );
 }
+
+#[tokio::test]
+async fn one_maximum_skips_no_rows_that_another_needs() {
+    let mut session = crate::fixture::small()
+        .open(":memory:")
+        .await
+        .unwrap()
+        .session();
+    run(
+        &mut session,
+        "CREATE TABLE t AS SELECT -i * 1e0 AS a, i AS b FROM range(2000) g(i)",
+    )
+    .await;
+    assert_eq!(
+        run(&mut session, "SELECT max(a) = 0, max(b + 1) FROM t").await,
+        "true 2000"
+    );
+    let sql = "SELECT max(c), max(b + 1) FROM u WHERE b <> 7";
+    run(&mut session, "CREATE TABLE u AS SELECT -b AS c, b FROM t").await;
+    assert_eq!(run(&mut session, sql).await, "0 2000");
+}

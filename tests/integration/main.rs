@@ -8,6 +8,7 @@ mod differential;
 mod files;
 mod fixture;
 mod formats;
+mod joins;
 mod kills;
 mod layouts;
 mod migrations;

@@ -43,7 +43,7 @@ impl Execution<'_> {
             (self.start_migrating(&name), Method::Catalog, false);
         for alteration in &alter.alterations {
             if let Alteration::DropColumn { cascade: true, .. } = alteration {
-                for view in self
+                for (view, _) in self
                     .broken_by(id, &self.alteration(id, alteration)?.after)
                     .await?
                 {

@@ -1,7 +1,5 @@
 //! Refuses a schema change that would break a view or a continuous query.
 
-use std::collections::BTreeSet;
-
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::LogicalPlan;
@@ -14,8 +12,9 @@ use crate::session::objects::Kind;
 use crate::table::Scanned;
 use crate::{Result, stack};
 
-/// The stored columns that a view reads, and the types that it gives.
-type Meaning = (BTreeSet<(TableId, ColumnId)>, Vec<DataType>);
+/// The stored columns that a view reads, with their names, and the types that it gives. Their order counts,
+/// since `*` goes by it.
+type Meaning = (Vec<(TableId, ColumnId, String)>, Vec<DataType>);
 
 impl Execution<'_> {
     async fn meaning(&self, view: &View, transaction: &Transaction) -> Result<Meaning> {
@@ -27,16 +26,14 @@ impl Execution<'_> {
         .view(view, 0)
         .await?;
         stack::guarded(planned.stack_bytes, || {
-            let (plan, mut columns) = (self.state.optimize(&planned.plan)?, BTreeSet::new());
+            let (plan, mut columns) = (self.state.optimize(&planned.plan)?, Vec::new());
             plan.apply_with_subqueries(|node| {
                 if let LogicalPlan::TableScan(scan) = node
                     && let Some(scanned) = Scanned::of(scan)
                 {
+                    let named = scanned.columns.iter().zip(scan.projected_schema.fields());
                     columns.extend(
-                        scanned
-                            .columns
-                            .iter()
-                            .map(|&column| (scanned.table, column)),
+                        named.map(|(&id, field)| (scanned.table, id, field.name().clone())),
                     );
                 }
                 Ok(TreeNodeRecursion::Continue)
@@ -52,24 +49,27 @@ impl Execution<'_> {
         })?
     }
 
-    /// The views that would no longer mean what they do, if the table had this definition.
+    /// The views that would no longer mean what they do if the table had this definition, each with the first
+    /// column that it would miss.
     pub(super) async fn broken_by(
         &self,
         table: TableId,
         after: &Definition,
-    ) -> Result<Vec<String>> {
+    ) -> Result<Vec<(String, Option<String>)>> {
         let (snapshot, preview) = (
             self.transaction.snapshot(),
             self.transaction.preview(table, after.clone())?,
         );
         let before = self.transaction.reader(table).table().definition().clone();
         // Otherwise the plan may differ only as NOT NULL lets the optimizer leave a column unread.
-        let moves_names = before.columns.iter().any(|old| {
-            !after
-                .columns
-                .iter()
-                .any(|new| (new.id, &new.name) == (old.id, &old.name))
-        });
+        let kept = after
+            .columns
+            .iter()
+            .filter(|column| before.has_column(column.id));
+        let moves_names = !kept.map(|column| (column.id, &column.name)).eq(before
+            .columns
+            .iter()
+            .map(|column| (column.id, &column.name)));
         let mut broken = Vec::new();
         for (name, view) in snapshot
             .views()
@@ -84,7 +84,14 @@ impl Execution<'_> {
                 .await
                 .is_ok_and(|new| new == old || !moves_names)
             {
-                broken.push(name.to_owned());
+                let is_kept = |id, name: &str| {
+                    after.has_column(id) && after.column(id).name.to_lowercase() == name
+                };
+                let missed = old
+                    .0
+                    .into_iter()
+                    .find(|(of, id, name)| *of == table && !is_kept(*id, name));
+                broken.push((name.to_owned(), missed.map(|(.., name)| name)));
             }
         }
         Ok(broken)
@@ -92,10 +99,14 @@ impl Execution<'_> {
 
     pub(super) async fn check_dependents(&self, table: TableId, after: &Definition) -> Result<()> {
         match self.broken_by(table, after).await?.first() {
-            Some(view) => refuse!(
+            Some((view, column)) => refuse!(
                 HasDependents,
-                "the change would break {} \"{view}\", which depends on table \"{}\"; drop that first",
+                "the change would break {} \"{view}\", which needs {}table \"{}\" as it is; drop that first",
                 Kind::of(self.transaction.snapshot(), view),
+                column
+                    .as_ref()
+                    .map(|column| format!("column \"{column}\" of "))
+                    .unwrap_or_default(),
                 self.transaction.reader(table).table().definition().name
             ),
             None => Ok(()),

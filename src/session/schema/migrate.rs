@@ -131,6 +131,7 @@ impl Execution<'_> {
         for (name, field) in names.into_iter().zip(plan.schema().fields()) {
             add_column(&mut after, name, field)?;
         }
+        let own = after.columns.len();
         for (merge, input) in self.merges(migrate, &mut after, false).await? {
             plan = merge.plan(input, plan);
         }
@@ -156,6 +157,7 @@ impl Execution<'_> {
         }
         Ok(Route::NewRows(Box::new(NewRows {
             table: target.map(|target| target.id()),
+            merged: after.columns.len() - own,
             after,
             plan,
         })))
@@ -321,7 +323,7 @@ fn without_columns(definition: &Arc<Definition>) -> Definition {
     emptied
 }
 
-/// Carries the key, the event time and the checks over to a table's new columns: to the same column under any
+/// Carries the key, the event time, NOT NULL and the checks over to a table's new columns: to the same column under any
 /// name, or else to the one of the same name. Returns whether a check then reads new values.
 fn inherit(before: &Definition, after: &mut Definition) -> Result<bool> {
     let (mut renames, mut succeeded) = (Vec::new(), Vec::new());
@@ -332,9 +334,12 @@ fn inherit(before: &Definition, after: &mut Definition) -> Result<bool> {
         if after.has_column(old.id) {
             renames.push((old.name.as_str(), after.column(old.id).name.clone()));
         } else if let Some(place) = namesake {
-            let is_needed = before.key.contains(&old.id)
-                || before.event_time.is_some_and(|time| time.column == old.id);
-            after.columns[place].nullable = !is_needed;
+            let new = &mut after.columns[place];
+            new.nullable = old.nullable;
+            if new.data_type == old.data_type {
+                (new.default, new.max_length) =
+                    (new.default.take().or(old.default.clone()), old.max_length);
+            }
             let new = after.columns[place].clone();
             succeed(after, old.id, &new)?;
             succeeded.push(old.name.to_lowercase());

@@ -153,6 +153,8 @@ pub(super) struct NewRows {
     pub table: Option<TableId>,
     pub after: Definition,
     pub plan: Plan,
+    /// How many of the columns, at the end, come from merges.
+    pub merged: usize,
 }
 
 impl NewRows {
@@ -188,10 +190,11 @@ impl NewRows {
         };
         let target = execution.target(table)?;
         target.check_defaults(execution.planner())?;
-        let (feed, mut loader) = (
+        let (mut feed, mut loader) = (
             target.feed(execution.planner(), target.all_columns())?,
             target.reader.loader().in_bulk(),
         );
+        feed.fitted = self.merged;
         let (plan, divide) = arrangement.plan(self.plan, execution);
         let mut batches = execute_stream(plan, execution.task_context())?;
         while let Some(mut batch) = batches.try_next().await? {

@@ -148,7 +148,8 @@ impl Target {
         for (place, default) in self.defaults(planner, &[])? {
             let value = evaluate(&default, &rows_of(Vec::new(), 1)?)?;
             if value.logical_null_count() == 0 {
-                self.assign(place, &value, &*default.return_field(&Schema::empty())?)?;
+                self.assign(place, &value, &*default.return_field(&Schema::empty())?)
+                    .map_err(|error| error.kind().because(format!("{error}, in its DEFAULT")))?;
             }
         }
         Ok(())
@@ -177,6 +178,7 @@ impl Target {
             defaults: self.defaults(planner, &places)?,
             target: self,
             places,
+            fitted: 0,
         })
     }
 
@@ -244,6 +246,8 @@ pub(in crate::session) struct Feed<'a> {
     target: &'a Target,
     places: Vec<usize>,
     defaults: Vec<(usize, Arc<dyn PhysicalExpr>)>,
+    /// How many of the table's last columns come with the right types and values already.
+    pub fitted: usize,
 }
 
 impl Feed<'_> {
@@ -273,7 +277,13 @@ impl Feed<'_> {
                     own.clone(),
                 )
             });
-            self.target.assign(place, &values, &field)
+            match place + self.fitted >= definition.columns.len()
+                && own.is_nullable()
+                && definition.columns[place].max_length.is_none()
+            {
+                true => Ok(values),
+                false => self.target.assign(place, &values, &field),
+            }
         });
         let rows = RecordBatch::try_new(definition.schema().clone(), columns.try_collect()?)?;
         self.target.check(&rows)?;

@@ -312,9 +312,18 @@ impl<'a> Draft<'a> {
                 self.apply(id, change)
             }
             Replacement::Segments {
-                sources, targets, ..
+                sources,
+                targets,
+                index,
+                ..
             } if sources.iter().all(|(source, _)| exists(source.id)) => {
-                if self.table(id).horizon().is_some() {
+                let index = index
+                    .take()
+                    .filter(|(first, _)| *first >= self.table(id).next_segment);
+                if let Some((first, _)) = index {
+                    self.table_mut(id).next_segment = first;
+                }
+                if self.table(id).horizon().is_some() || index.is_some() {
                     self.table_mut(id).version += 1;
                 }
                 let mut added = Vec::new();
@@ -329,6 +338,12 @@ impl<'a> Draft<'a> {
                     added.push((segment, self.segment(id, segment).lineage.clone()));
                 }
                 self.retire(id, take(sources), &added)?;
+                if let (Some((_, mut keys)), Some(shared)) = (index, self.shared.indexes.get(id)) {
+                    let mut shared = shared.write();
+                    keys.absorb_live(take(&mut shared.keys), self.table(id));
+                    (shared.keys, shared.complete_since) = (keys, self.table(id).version);
+                    return Ok(());
+                }
                 for ((segment, _), target) in added.iter().zip(targets) {
                     self.repoint(id, *segment, take(&mut target.keys));
                 }
