@@ -1,7 +1,7 @@
 """Mining beside pyfim, on the gzipped files of the FIMI repository in a folder.
 
-`answers` compares every itemset and rule, `speed` times counting itemsets by size, and `window` times a
-sliding window against mining it afresh.
+`answers` compares every itemset and rule, `speed` times counting itemsets by size, and
+`window` times a sliding window against mining it afresh.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """The three schema changes of Di Martino et al. beside DuckDB, on disk.
 
-Each time is of the statement and a first read of what it changed, so a lazy conversion is paid for. Each run
-starts from a copy of the loaded database, in a process that has not read it yet.
+Each time is of the statement and a first read of what it changed, so a lazy conversion is
+paid for. Each run starts from a copy of the loaded database, in a process that has not read it yet.
 """
 
 import argparse

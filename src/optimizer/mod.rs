@@ -106,17 +106,18 @@ pub(crate) fn build_state(builder: SessionStateBuilder) -> Result<SessionState> 
     rules.push(Arc::new(KeyFilters));
     let config = builder.config().get_or_insert_default();
     config.options_mut().extensions.insert(Switches::default());
-    // For `max(a), max(b + 1)` it skips the rows that cannot raise the first, whatever they do to the second.
-    config
-        .options_mut()
-        .optimizer
-        .enable_aggregate_dynamic_filter_pushdown = false;
+    turn_off_unsound_rules(config.options_mut());
     config.set_extension(Arc::new(Samples::default()));
     let mut state = terrane_mining::extend(terrane_spatial::extend(builder)).build();
     for function in exact_sum::functions() {
         state.register_udaf(Arc::new(function))?;
     }
     Ok(state)
+}
+
+pub(crate) fn turn_off_unsound_rules(options: &mut ConfigOptions) {
+    // For `max(a), max(b + 1)` it skips the rows that cannot raise the first, whatever they do to the second.
+    options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
 }
 
 /// Does to one expression what the analyzer rules do to those of a plan.

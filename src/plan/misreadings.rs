@@ -73,6 +73,7 @@ pub(super) fn settle_expression(expression: &mut Expr) -> Result<()> {
                 "the operator ^ is not supported; use power(a, b)"
             )
         }
+        Expr::BinaryOp { .. } => concatenate_last(expression),
         Expr::SimilarTo { .. } => {
             refuse!(Unsupported, "SIMILAR TO is not supported; use LIKE or ~")
         }
@@ -91,6 +92,52 @@ pub(super) fn settle_expression(expression: &mut Expr) -> Result<()> {
         _ => {}
     }
     Ok(())
+}
+
+/// The parser binds `||` as tightly as `*`, and PostgreSQL after all arithmetic. The operands are settled already.
+fn concatenate_last(expression: &mut Expr) {
+    use BinaryOperator::*;
+    let Expr::BinaryOp {
+        left,
+        op: op @ (Plus | Minus | Multiply | Divide | Modulo),
+        right,
+    } = expression
+    else {
+        return;
+    };
+    let taken =
+        |part: &mut Box<Expr>| Box::new(std::mem::replace(&mut **part, Expr::value(Value::Null)));
+    let arithmetic = |left, right| {
+        let mut inner = Expr::BinaryOp {
+            left,
+            op: op.clone(),
+            right,
+        };
+        concatenate_last(&mut inner);
+        Box::new(inner)
+    };
+    let (left, right) = if let Expr::BinaryOp {
+        left: first,
+        op: StringConcat,
+        right: second,
+    } = &mut **left
+    {
+        (taken(first), arithmetic(taken(second), taken(right)))
+    } else if let Expr::BinaryOp {
+        left: second,
+        op: StringConcat,
+        right: third,
+    } = &mut **right
+    {
+        (arithmetic(taken(left), taken(second)), taken(third))
+    } else {
+        return;
+    };
+    *expression = Expr::BinaryOp {
+        left,
+        op: StringConcat,
+        right,
+    };
 }
 
 /// In `id >= ALL (SELECT id FROM t)` within a query on `t`, DataFusion would take both for the inner `id`.

@@ -48,8 +48,10 @@ impl Database {
         catalog.register_schema(&names.default_schema, tables.clone())?;
         context.register_udtf("recent", tables);
         context.register_udtf("changes", Arc::new(Changes(self.clone())));
-        let builder = SessionStateBuilder::new_from_existing(context.state())
-            .with_session_id(context.session_id());
+        let mut state = context.state();
+        crate::optimizer::turn_off_unsound_rules(state.config_mut().options_mut());
+        let builder =
+            SessionStateBuilder::new_from_existing(state).with_session_id(context.session_id());
         *context.state_ref().write() =
             terrane_mining::extend(terrane_spatial::extend(builder)).build();
         Ok(())

@@ -111,7 +111,7 @@ impl TableChange {
     }
 }
 
-fn bitmap_of(mut positions: Vec<u32>) -> RoaringBitmap {
+pub(crate) fn bitmap_of(mut positions: Vec<u32>) -> RoaringBitmap {
     // Setting bits beats sorting once there is a position for every few words.
     if positions.len() < 4096 {
         positions.sort_unstable();

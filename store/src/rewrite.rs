@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use roaring::RoaringBitmap;
 
+use crate::change::bitmap_of;
 use crate::claims::Claim;
 use crate::commit::{Insert, Replacement, Swap};
 use crate::keys::KeyIndex;
+use crate::store::Shared;
 use crate::table::segment::{Destination, Rows};
 use crate::write::SegmentWriter;
 use crate::{Result, RowAddress, Segment, SegmentId, TableReader};
@@ -82,7 +85,7 @@ impl Rewrite {
             sources[place].1[old.position() as usize] = new;
         }
         let index = match targets.len() > 1 && self.reader.shared.indexes.get(table.id).is_some() {
-            true => Some(index_of(&mut targets, table.next_segment + SPARE_IDS).await),
+            true => Some(NextIndex::new(&mut targets, table.next_segment + SPARE_IDS).await),
             false => None,
         };
         Ok(Swap {
@@ -99,15 +102,111 @@ impl Rewrite {
     }
 }
 
-async fn index_of(targets: &mut [Insert], first: SegmentId) -> (SegmentId, KeyIndex) {
-    let mut index = KeyIndex::default();
-    for (target, id) in targets.iter_mut().zip(first..) {
-        target.segment.id = id;
-        for rows in &mut target.keys {
-            rows.relocate(&target.segment, 0);
-            index.absorb(rows);
-            tokio::task::consume_budget().await;
+/// The key index as it is to be after a large rewrite, made beforehand so that writers need not wait for it.
+pub(crate) struct NextIndex {
+    /// The id that it takes the first new segment to have.
+    pub first_id: SegmentId,
+    pub keys: KeyIndex,
+    /// The table's other segments, as they were when their keys were added.
+    known: Vec<Segment>,
+}
+
+impl NextIndex {
+    async fn new(targets: &mut [Insert], first_id: SegmentId) -> Box<Self> {
+        let mut keys = KeyIndex::default();
+        for (target, id) in targets.iter_mut().zip(first_id..) {
+            target.segment.id = id;
+            for rows in &mut target.keys {
+                rows.relocate(&target.segment, 0);
+                keys.absorb(rows);
+                tokio::task::consume_budget().await;
+            }
+        }
+        Box::new(Self {
+            first_id,
+            keys,
+            known: Vec::new(),
+        })
+    }
+
+    /// Adds the rows of these segments that it does not know.
+    pub async fn catch_up(
+        &mut self,
+        reader: &TableReader,
+        segments: impl Iterator<Item = &Segment>,
+    ) -> Result<()> {
+        let known = std::mem::take(&mut self.known);
+        for segment in segments {
+            let same = known
+                .iter()
+                .find(|known| Arc::ptr_eq(&known.lineage, &segment.lineage));
+            let first = RowAddress::new(segment.id, same.map_or(0, |same| same.row_count));
+            if (first.position() as usize) < segment.row_count {
+                let all = reader.keyed_rows(segment).await?;
+                all.iter()
+                    .filter(|rows| rows.piece.first.plus(rows.piece.rows) > first)
+                    .for_each(|rows| self.keys.absorb(rows));
+            }
+            self.known.push(segment.clone());
+        }
+        Ok(())
+    }
+}
+
+impl Swap {
+    /// Does for what has been written since a large rewrite began what the committer would otherwise have to.
+    pub async fn approach(&mut self, shared: &Arc<Shared>) -> Result<()> {
+        let Replacement::Segments {
+            sources,
+            targets,
+            index: Some(index),
+            ..
+        } = &mut self.replacement
+        else {
+            return Ok(());
+        };
+        // Twice, since more is written during the first.
+        for _ in 0..2 {
+            let newest = shared.snapshot().tables.get(&self.table).cloned();
+            let Some(newest) =
+                newest.filter(|newest| newest.definition.has_keys_of(&self.definition))
+            else {
+                break;
+            };
+            for (source, destinations) in &mut *sources {
+                let deleted = newest
+                    .segment(source.id)
+                    .map(|now| now.deletions.since(&source.deletions))
+                    .unwrap_or_default();
+                for (target, positions) in targets.iter_mut().zip(moved(&deleted, destinations)) {
+                    target.segment.deletions.add(&positions);
+                }
+                source.deletions.add(&deleted);
+            }
+            let others = newest
+                .segments
+                .iter()
+                .filter(|segment| sources.iter().all(|(source, _)| source.id != segment.id))
+                .collect::<Vec<_>>();
+            index
+                .catch_up(
+                    &TableReader::plain(shared, newest.clone(), &Arc::default()),
+                    others.into_iter(),
+                )
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+/// For each new segment, where these old positions went.
+pub(crate) fn moved(positions: &RoaringBitmap, destinations: &[Destination]) -> Vec<RoaringBitmap> {
+    let mut moved = Vec::<Vec<u32>>::new();
+    for old in positions {
+        if let Destination::Row { target, position } = destinations[old as usize] {
+            moved.resize_with(moved.len().max(usize::from(target) + 1), Vec::new);
+            moved[usize::from(target)].push(position);
         }
     }
-    (first, index)
+    moved.into_iter().map(bitmap_of).collect()
 }

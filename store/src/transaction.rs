@@ -299,10 +299,13 @@ impl Transaction {
         }
         let (mut tables, mut catch_ups) = (Vec::new(), Vec::new());
         for (id, mut written) in std::mem::take(&mut self.written) {
-            let write = self.difference(id, &mut written).await?;
+            let mut write = self.difference(id, &mut written).await?;
             if let Some(mut catch_up) = CatchUp::new(self.reader(id), &write, written.steps) {
                 catch_up.approach(&write).await?;
                 catch_ups.push((tables.len(), catch_up));
+            }
+            if let Some(swap) = &mut write.swap {
+                swap.approach(&self.shared).await?;
             }
             tables.push(write);
         }

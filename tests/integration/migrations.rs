@@ -112,6 +112,15 @@ async fn what_is_written_between_a_change_and_its_commit_is_converted() {
                 drop(database);
                 database = open().await.unwrap();
             }
+            // By key too, which goes through the index.
+            let keys = format!(
+                "SELECT count(*) FROM t WHERE id IN ({})",
+                (0..1100).join(", ")
+            );
+            assert_eq!(
+                run(&mut database.session(), &keys).await,
+                model.range(..1100).count().to_string()
+            );
             let expected = model.iter().map(|(id, v)| format!("{id} {v}")).join("\n");
             let found = run(&mut database.session(), "SELECT id, v FROM t ORDER BY id").await;
             assert!(

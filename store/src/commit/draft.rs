@@ -12,6 +12,7 @@ use super::{Replacement, Swap, TableWrite, Write, conflicts};
 use crate::change::{Change, TableChange};
 use crate::keys::{Admission, KeyIndex, KeyedRows, Undo};
 use crate::lookup::TableIndex;
+use crate::rewrite::moved;
 use crate::store::Shared;
 use crate::table::deletions::Deletions;
 use crate::table::segment::{Destination, Fate, Lineage};
@@ -293,7 +294,7 @@ impl<'a> Draft<'a> {
 
     /// Puts a rewrite's files in place. It does nothing if the table was dropped, truncated or given other
     /// columns meanwhile.
-    pub fn swap(&mut self, swap: &mut Swap) -> Result<()> {
+    pub async fn swap(&mut self, swap: &mut Swap) -> Result<()> {
         let id = swap.table;
         let table = self.snapshot.tables.get(&id).filter(|table| {
             let (now, then) = (&table.definition, &swap.definition);
@@ -319,9 +320,9 @@ impl<'a> Draft<'a> {
             } if sources.iter().all(|(source, _)| exists(source.id)) => {
                 let index = index
                     .take()
-                    .filter(|(first, _)| *first >= self.table(id).next_segment);
-                if let Some((first, _)) = index {
-                    self.table_mut(id).next_segment = first;
+                    .filter(|index| index.first_id >= self.table(id).next_segment);
+                if let Some(index) = &index {
+                    self.table_mut(id).next_segment = index.first_id;
                 }
                 if self.table(id).horizon().is_some() || index.is_some() {
                     self.table_mut(id).version += 1;
@@ -335,13 +336,30 @@ impl<'a> Draft<'a> {
                         before: Some(sources[0].0.id),
                     };
                     self.apply(id, change)?;
+                    let positions = target.segment.deletions.since(&Deletions::default());
+                    if !positions.is_empty() {
+                        self.apply(id, TableChange::Delete { segment, positions })?;
+                    }
                     added.push((segment, self.segment(id, segment).lineage.clone()));
                 }
                 self.retire(id, take(sources), &added)?;
-                if let (Some((_, mut keys)), Some(shared)) = (index, self.shared.indexes.get(id)) {
-                    let mut shared = shared.write();
-                    keys.absorb_live(take(&mut shared.keys), self.table(id));
-                    (shared.keys, shared.complete_since) = (keys, self.table(id).version);
+                if let Some((mut next, current)) = index.zip(self.shared.indexes.get(id)) {
+                    let (table, first_id) = (self.table(id), next.first_id);
+                    let others: Vec<_> = table
+                        .segments
+                        .iter()
+                        .filter(|segment| segment.id < first_id)
+                        .collect();
+                    next.catch_up(
+                        &TableReader::plain(self.shared, table.clone(), self.io),
+                        others.into_iter(),
+                    )
+                    .await?;
+                    let mut current = current.write();
+                    let old = std::mem::replace(&mut current.keys, next.keys);
+                    current.complete_since = table.version;
+                    // Even freeing it would hold up the writers.
+                    tokio::task::spawn_blocking(move || drop(old));
                     return Ok(());
                 }
                 for ((segment, _), target) in added.iter().zip(targets) {
@@ -362,14 +380,14 @@ impl<'a> Draft<'a> {
         targets: &[(SegmentId, Arc<Lineage>)],
     ) -> Result<()> {
         let removed = sources.iter().map(|(source, _)| source.id).collect();
-        let mut deleted = Vec::new();
         for (source, destinations) in sources {
             let deletions = self.segment(id, source.id).deletions.clone();
-            for old in deletions.since(&source.deletions) {
-                if let Destination::Row { target, position } = destinations[old as usize] {
-                    let (segment, _) = targets[usize::from(target)];
-                    deleted.push(RowAddress::new(segment, position as usize));
-                }
+            let deleted = moved(&deletions.since(&source.deletions), &destinations)
+                .into_iter()
+                .zip(targets);
+            for (positions, &(segment, _)) in deleted.filter(|(positions, _)| !positions.is_empty())
+            {
+                self.apply(id, TableChange::Delete { segment, positions })?;
             }
             let fate = Fate::Moved {
                 destinations,
@@ -378,7 +396,6 @@ impl<'a> Draft<'a> {
             };
             self.fates.push((source.lineage, fate));
         }
-        (TableChange::deleting(deleted).into_iter()).try_for_each(|d| self.apply(id, d))?;
         self.apply(id, TableChange::Remove(removed))
     }
 }

@@ -144,7 +144,10 @@ impl Committer {
                     .iter_mut()
                     .filter_map(|table| table.swap.as_mut())
                 {
-                    draft.swap(swap).inspect_err(|_| self.forget_unlogged())?;
+                    draft
+                        .swap(swap)
+                        .await
+                        .inspect_err(|_| self.forget_unlogged())?;
                 }
                 stored
             }
@@ -157,6 +160,7 @@ impl Committer {
                 }
                 draft
                     .swap(swap)
+                    .await
                     .inspect_err(|_| self.forget_unlogged())
                     .map(|()| 0)?
             }

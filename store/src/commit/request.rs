@@ -8,7 +8,8 @@ use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, oneshot};
 use crate::change::{Change, TableChange};
 use crate::claims::Claim;
 use crate::holds::Hold;
-use crate::keys::{KeyIndex, KeyedRows};
+use crate::keys::KeyedRows;
+use crate::rewrite::NextIndex;
 use crate::table::segment::{Destination, Files};
 use crate::{
     ColumnId, Definition, IoCounters, OnConflict, Result, Segment, SegmentId, Snapshot, Table,
@@ -130,9 +131,7 @@ pub(crate) enum Replacement {
         /// Each segment as the rewrite read it, and where each of its rows went.
         sources: Vec<(Segment, Vec<Destination>)>,
         targets: Vec<Insert>,
-        /// An index of the targets, and the id that it takes the first of them to have. It spares the committer
-        /// from pointing the table's index at each row.
-        index: Option<(SegmentId, KeyIndex)>,
+        index: Option<Box<NextIndex>>,
         /// The clock by which rows were dropped as expired.
         clock: i64,
     },

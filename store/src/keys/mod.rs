@@ -126,23 +126,6 @@ impl KeyIndex {
         }
     }
 
-    /// Takes the entries of another index whose rows are live.
-    pub fn absorb_live(&mut self, other: Self, table: &Table) {
-        let live = table.liveness();
-        self.integers.extend(
-            other
-                .integers
-                .into_iter()
-                .filter(|(_, entry)| live.contains(entry.address)),
-        );
-        self.bytes.extend(
-            other
-                .bytes
-                .into_iter()
-                .filter(|(_, entry)| live.contains(entry.address)),
-        );
-    }
-
     /// Drops the entries of deleted rows.
     pub fn sweep(&mut self, table: &Table) {
         let live = table.liveness();
