@@ -40,6 +40,8 @@ extensions_options! {
         pub order_joins: bool, default = true
         /// Passes the keys of a join's smaller side to the scans on the other.
         pub filter_by_keys: bool, default = true
+        /// Groups by a join's keys before fetching text by them.
+        pub group_early: bool, default = true
         /// Computes a repeated aggregate once.
         pub share_repeats: bool, default = true
     }
@@ -71,6 +73,9 @@ pub(crate) async fn optimize(
     };
     if switches.order_joins {
         plan = estimator.order_joins(plan)?;
+    }
+    if switches.group_early {
+        plan = estimator.group_early(plan, state)?;
     }
     if switches.share_repeats {
         let limit = match state.runtime_env().memory_pool.memory_limit() {

@@ -6,7 +6,12 @@ use terrane::Session;
 
 use crate::fixture::{self, run};
 
-const SWITCHES: [&str; 3] = ["order_joins", "filter_by_keys", "share_repeats"];
+const SWITCHES: [&str; 4] = [
+    "order_joins",
+    "filter_by_keys",
+    "group_early",
+    "share_repeats",
+];
 const TABLES: [&str; 5] = ["large", "small", "sparse", "empty", "live"];
 
 /// Keys repeat, are NULL, are negative, and in one table lie far apart.
@@ -177,4 +182,37 @@ async fn the_smaller_side_is_kept_and_the_most_selective_join_comes_first() {
         ["small ", "large [b]", "large [a]"],
         "{plan}"
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn grouping_before_a_join_changes_no_answer() {
+    let database = fixture::small().open(":memory:").await.unwrap();
+    let (mut plain, mut ruled) = (database.session(), database.session());
+    load(&mut plain).await;
+    run(&mut plain, "CREATE TABLE sales AS SELECT a, a % 2 AS odd, nullif(a, 2)::DECIMAL(9, 2) AS price, b FROM large").await;
+    run(&mut plain, "SET terrane.group_early = false").await;
+    for (other, groups) in ["small", "sparse", "empty", "live"]
+        .iter()
+        .cartesian_product(["c, odd", "ROLLUP (c, odd)", "CUBE (odd, c, o.a)"])
+    {
+        let sql = format!(
+            "SELECT n, sum(n), sum(total), max(mean), sum(priced) FROM (
+               SELECT count(*) AS n, sum(price - 1.5 * price) AS total, avg(price::DOUBLE) AS mean, count(price) AS priced
+               FROM sales s JOIN {other} o ON s.a = o.a GROUP BY {groups}) GROUP BY n ORDER BY n"
+        );
+        assert_eq!(
+            run(&mut ruled, &sql).await,
+            run(&mut plain, &sql).await,
+            "{sql}"
+        );
+        assert!(
+            run(&mut ruled, &format!("EXPLAIN {sql}"))
+                .await
+                .contains("terrane part"),
+            "{sql}"
+        );
+    }
+    // The rows that would fail are not among those that join.
+    let sql = "SELECT c, sum(1e0 / s.a) FROM sales s JOIN small o ON s.a = o.a + 10 GROUP BY c";
+    assert_eq!(run(&mut ruled, sql).await.lines().count(), 5);
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::Schema;
-use datafusion::common::{DFSchema, JoinType};
+use datafusion::common::{Column, DFSchema, JoinType};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, FetchType, LogicalPlan, Operator, TableScan};
@@ -90,6 +90,18 @@ pub(super) fn matching_share(pairs: impl Iterator<Item = [Domain; 2]>) -> f64 {
     1.0 / most.min(values)
 }
 
+/// The column that a condition gives one value.
+fn fixed_column(condition: &Expr) -> Option<&Column> {
+    match condition {
+        Expr::BinaryExpr(binary)
+            if binary.op == Operator::Eq && binary.right.as_literal().is_some() =>
+        {
+            binary.left.try_as_col()
+        }
+        _ => None,
+    }
+}
+
 fn guessed_share(condition: &Expr) -> f64 {
     match condition {
         Expr::BinaryExpr(binary) if binary.op == Operator::Eq => UNKNOWN_EQUAL_SHARE,
@@ -116,12 +128,19 @@ impl<'a> Estimator<'a> {
             LogicalPlan::TableScan(scan) => self.scan(scan),
             LogicalPlan::Values(values) => Estimate::new(values.values.len() as f64, width),
             LogicalPlan::Filter(filter) => {
-                let (input, conditions) =
+                let (mut input, conditions) =
                     (inputs.swap_remove(0), split_conjunction(&filter.predicate));
                 let share = match &*filter.input {
                     LogicalPlan::TableScan(scan) => self.sampled_share(scan, &conditions, &input),
-                    _ => conditions.into_iter().map(guessed_share).product(),
+                    _ => conditions.iter().copied().map(guessed_share).product(),
                 };
+                let fixed = conditions.into_iter().filter_map(|condition| {
+                    filter
+                        .input
+                        .schema()
+                        .maybe_index_of_column(fixed_column(condition)?)
+                });
+                fixed.for_each(|place| input.columns[place].distinct = 1.0);
                 let rows = input.rows * share;
                 input.keeping(rows)
             }

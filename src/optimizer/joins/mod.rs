@@ -1,6 +1,7 @@
 //! Plans the joins of a query on stored tables, from samples of them: their order, the side that each keeps in
 //! memory, and the keys that each passes to scans. Any other query is left to DataFusion.
 
+mod early_groups;
 mod estimate;
 mod key_filters;
 mod order;

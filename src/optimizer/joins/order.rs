@@ -26,7 +26,7 @@ fn is_inner(join: &Join) -> bool {
 }
 
 /// The join under projections that only choose columns.
-fn inner_join(plan: &LogicalPlan) -> Option<&Join> {
+pub(super) fn inner_join(plan: &LogicalPlan) -> Option<&Join> {
     match plan {
         LogicalPlan::Join(join) if is_inner(join) => Some(join),
         LogicalPlan::Projection(projection)
