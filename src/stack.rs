@@ -3,7 +3,9 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::Poll;
 
-use crate::{ErrorKind, Result};
+use futures::{Stream, StreamExt, stream};
+
+use crate::{Error, ErrorKind, Result};
 
 /// Runs `work` with at least `stack_bytes` of stack, which costs nothing if there is that much left.
 /// DataFusion guards only some of its walks over a tree, and the application chose the thread.
@@ -28,4 +30,15 @@ pub(crate) async fn guarded_future<T>(
             .unwrap_or_else(|error| Poll::Ready(Err(error)))
     })
     .await
+}
+
+/// As [`guarded`], for each step of a stream.
+pub(crate) fn guarded_stream<T, E: From<Error>>(
+    stack_bytes: usize,
+    mut items: impl Stream<Item = std::result::Result<T, E>> + Unpin,
+) -> impl Stream<Item = std::result::Result<T, E>> {
+    stream::poll_fn(move |context| {
+        guarded(stack_bytes, || items.poll_next_unpin(context))
+            .unwrap_or_else(|error| Poll::Ready(Some(Err(error.into()))))
+    })
 }

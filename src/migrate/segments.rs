@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::task::Poll;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
@@ -99,14 +98,10 @@ pub(crate) fn converter(
             reading(&plan, rows).and_then(|plan| Ok(plan.execute(0, context.clone())?)),
             finish.clone(),
         );
-        let mut converted = stream::iter([started.map(|batches| batches.map_err(Error::from))])
+        let converted = stream::iter([started.map(|batches| batches.map_err(Error::from))])
             .try_flatten()
             .map(move |batch| finish(batch?));
-        let guarded = stream::poll_fn(move |context| {
-            stack::guarded(stack_bytes, || converted.poll_next_unpin(context))
-                .unwrap_or_else(|error| Poll::Ready(Some(Err(error))))
-        });
-        guarded
+        stack::guarded_stream(stack_bytes, converted)
             .map_err(|error| terrane_store::Error::Derived(Arc::new(error)))
             .boxed()
     })

@@ -1,7 +1,6 @@
 //! Optimizes a planned query and starts it.
 
 use std::sync::Arc;
-use std::task::Poll;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::Schema;
@@ -30,7 +29,7 @@ impl Planner<'_> {
     pub async fn execute(self, planned: Planned) -> Result<SendableRecordBatchStream> {
         let stack_bytes = self.stack_bytes + planned.stack_bytes;
         let started = stack::guarded_future(stack_bytes, self.start(planned.plan, stack_bytes));
-        let mut batches = started.await?;
+        let batches = started.await?;
 
         // From the physical plan, since only that knows the types after coercion.
         let physical = batches.schema();
@@ -38,10 +37,7 @@ impl Planner<'_> {
             .map(|(field, name)| field.as_ref().clone().with_name(name).with_nullable(true));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let named = schema.clone();
-        let batches = stream::poll_fn(move |context| {
-            stack::guarded(stack_bytes, || batches.poll_next_unpin(context))
-                .unwrap_or_else(|error| Poll::Ready(Some(Err(error.into()))))
-        });
+        let batches = stack::guarded_stream(stack_bytes, batches);
         let batches = batches.fuse().map(move |batch| {
             let (_, columns, rows) = batch?.into_parts();
             let options = RecordBatchOptions::new().with_row_count(Some(rows));

@@ -75,7 +75,7 @@ impl Execution<'_> {
         self.record_migration(&migrating, method)
     }
 
-    pub(super) fn still_there(&self, id: TableId, name: &str) -> Result<TableId> {
+    fn still_there(&self, id: TableId, name: &str) -> Result<TableId> {
         match self.transaction.snapshot().table_by_id(id) {
             Some(_) => Ok(id),
             None => refuse!(
