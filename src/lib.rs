@@ -20,6 +20,7 @@ mod error;
 mod files;
 mod history;
 pub mod layout;
+mod lazy;
 mod migrate;
 mod operators;
 mod optimizer;

@@ -1,7 +1,22 @@
 //! The operators that the optimizer's rules choose.
 
-mod collect_keys;
+mod condition;
+mod exec;
+mod formula;
+mod group;
+mod join;
+mod keys;
+mod select;
 mod shared;
+mod total;
+mod window;
 
-pub(crate) use self::collect_keys::CollectKeysExec;
-pub(crate) use self::shared::SharedTable;
+pub(crate) use self::condition::{Condition, Term};
+pub(crate) use self::exec::{OperatorExec, Plan};
+pub(crate) use self::formula::Formula;
+pub(crate) use self::group::{Call, Group};
+pub(crate) use self::join::{Join, JoinRules, NullKeys};
+pub(crate) use self::select::{Filter, Select};
+pub(crate) use self::shared::Shared;
+pub(crate) use self::total::Total;
+pub(crate) use self::window::{FrameEnd, Leaders, Window, WindowFunction, WindowRules};

@@ -1,199 +1,80 @@
 //! A subplan that a query has several times, computed once.
 
-use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
-use async_trait::async_trait;
-use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::datasource::TableType;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
-    displayable, execute_stream,
-};
-use futures::future::{BoxFuture, Shared};
-use futures::{FutureExt, TryFutureExt, TryStreamExt, stream};
-use tokio::sync::OnceCell;
+use futures::{StreamExt, TryFutureExt, TryStreamExt, future, stream};
 
-/// Each scan of it reads the one result of its optimized plan, which lives as long as the statement.
-#[derive(Debug)]
-pub(crate) struct SharedTable {
-    plan: LogicalPlan,
+use super::exec::{Awaited, Operator, Plan, Run, coalesced};
+use crate::lazy::{LazyBatch, LazyStream};
+
+type Rows = (Vec<LazyBatch>, Arc<MemoryReservation>);
+
+/// One of its readers. The rows live as long as the statement.
+#[derive(Clone)]
+pub(crate) struct Shared {
+    plan: Plan,
     number: usize,
-    computed: OnceCell<Arc<Computed>>,
+    rows: Arc<OnceLock<Awaited<Rows>>>,
 }
 
-type Rows = Arc<(Vec<RecordBatch>, MemoryReservation)>;
-
-type Computing = Shared<BoxFuture<'static, Result<Rows, Arc<DataFusionError>>>>;
-
-#[derive(Debug)]
-struct Computed {
-    plan: Arc<dyn ExecutionPlan>,
-    rows: OnceLock<Computing>,
-}
-
-impl SharedTable {
-    pub fn new(plan: LogicalPlan, number: usize) -> Self {
+impl Shared {
+    pub fn new(plan: Plan, number: usize) -> Self {
         Self {
             plan,
             number,
-            computed: OnceCell::new(),
+            rows: Arc::default(),
         }
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
     }
 }
 
-#[async_trait]
-impl TableProvider for SharedTable {
-    fn schema(&self) -> SchemaRef {
-        self.plan.schema().inner().clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Temporary
-    }
-
-    async fn scan(
-        &self,
-        session: &dyn Session,
-        _: Option<&Vec<usize>>,
-        _: &[Expr],
-        _: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let mut is_first = false;
-        let plan = async {
-            is_first = true;
-            let plan = session
-                .query_planner()
-                .create_physical_plan(&self.plan, session)
-                .await?;
-            Result::<_>::Ok(Arc::new(Computed {
-                plan,
-                rows: OnceLock::new(),
-            }))
+async fn compute(run: Run) -> Result<Rows> {
+    let memory = Arc::new(MemoryConsumer::new("SharedExec").register(run.context.memory_pool()));
+    let collect = |batches| {
+        let memory = memory.clone();
+        let keep = move |batch: LazyBatch| {
+            let (batch, bytes) = batch.settled()?;
+            memory.try_grow(bytes).map(|()| batch)
         };
-        let computed = self.computed.get_or_try_init(|| plan).await?.clone();
-        let partitions = Partitioning::UnknownPartitioning(
-            computed.plan.output_partitioning().partition_count(),
-        );
-        let properties = PlanProperties::new(
-            EquivalenceProperties::new(computed.plan.schema()),
-            partitions,
-            EmissionType::Final,
-            Boundedness::Bounded,
-        );
-        Ok(Arc::new(SharedExec {
-            computed,
-            number: self.number,
-            is_first,
-            properties: Arc::new(properties),
-        }))
-    }
+        coalesced(batches)
+            .and_then(move |batch| future::ready(keep(batch)))
+            .try_collect::<Vec<_>>()
+    };
+    Ok((run.for_each_partition(0, collect).await?.concat(), memory))
 }
 
-/// A leaf, so that no rule fits the shared plan to one of its readers.
-#[derive(Debug)]
-struct SharedExec {
-    computed: Arc<Computed>,
-    number: usize,
-    /// Whether EXPLAIN shows the plan here.
-    is_first: bool,
-    properties: Arc<PlanProperties>,
-}
-
-impl DisplayAs for SharedExec {
-    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        if format == DisplayFormatType::TreeRender {
-            return write!(f, "number={}", self.number);
-        }
-        write!(f, "SharedExec: number={}", self.number)?;
-        let plan = self.is_first.then(|| {
-            displayable(self.computed.plan.as_ref())
-                .indent(false)
-                .to_string()
-        });
-        plan.iter()
-            .flat_map(|plan| plan.lines())
-            .try_for_each(|line| write!(f, "\n| {line}"))
-    }
-}
-
-async fn compute(plan: Arc<dyn ExecutionPlan>, context: Arc<TaskContext>) -> Result<Rows> {
-    let (mut batches, memory) = (
-        Vec::new(),
-        MemoryConsumer::new("SharedExec").register(context.memory_pool()),
-    );
-    let mut input = execute_stream(plan, context)?;
-    while let Some(batch) = input.try_next().await? {
-        memory.try_grow(terrane_store::batch_bytes(&batch))?;
-        batches.push(batch);
-    }
-    Ok(Arc::new((batches, memory)))
-}
-
-impl ExecutionPlan for SharedExec {
-    fn name(&self) -> &str {
-        Self::static_name()
+impl Operator for Shared {
+    fn name(&self) -> &'static str {
+        "SharedExec"
     }
 
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
+    fn details(&self) -> Vec<(&'static str, String)> {
+        vec![("number", self.number.to_string())]
     }
 
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        Vec::new()
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn with_new_children(
-        self: Arc<Self>,
-        _: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(self)
-    }
-
-    fn execute(
-        &self,
-        partition: usize,
-        context: Arc<TaskContext>,
-    ) -> Result<SendableRecordBatchStream> {
-        let rows = self.computed.rows.get_or_init(|| {
-            compute(self.computed.plan.clone(), context)
-                .map_err(Arc::new)
-                .boxed()
-                .shared()
-        });
-        let partitions = self.properties.partitioning.partition_count();
-        let own = move |rows: Rows| {
+    fn start(self: Arc<Self>, mut run: Run) -> Result<LazyStream> {
+        // Only the first reader has the plan for an input, so that EXPLAIN shows it once.
+        run.inputs = vec![self.plan.clone()];
+        let (partition, partitions) = (run.partition, run.partitions);
+        let own = move |rows: Arc<Rows>| {
             stream::iter(
                 (partition..rows.0.len())
                     .step_by(partitions)
                     .map(move |place| Ok(rows.0[place].clone())),
             )
         };
-        let batches = rows
+        Ok(self
+            .rows
+            .get_or_init(|| Awaited::new(compute(run)))
             .clone()
-            .map_err(DataFusionError::Shared)
+            .get()
             .map_ok(own)
-            .try_flatten_stream();
-        Ok(Box::pin(RecordBatchStreamAdapter::new(
-            self.schema(),
-            batches,
-        )))
+            .try_flatten_stream()
+            .boxed())
     }
 }

@@ -10,32 +10,38 @@ mod intervals;
 mod joins;
 mod late_projections;
 mod list_tests;
+mod physical;
 mod repeats;
 mod sliding_sum;
+mod survey;
 
 use std::sync::Arc;
 
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchema, extensions_options};
+use datafusion::common::{DFSchema, DFSchemaRef, extensions_options};
 use datafusion::config::{ConfigExtension, ConfigOptions};
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, TableSource};
 use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use terrane_store::Snapshot;
 
 use self::coercion::{Coercion, DecimalDivision};
-use self::joins::{ChosenSides, Estimator, KeyFilters};
+use self::joins::Estimator;
 use self::late_projections::LateProjections;
+use self::survey::Survey;
+use crate::operators::Plan;
 use crate::table::Samples;
 
 extensions_options! {
     /// `SET terrane.name = false` turns a rule off. No answer depends on any.
     pub(crate) struct Switches {
+        /// Joins, groups and ranks with terrane's operators, and not DataFusion's.
+        pub own_operators: bool, default = true
         /// Orders joins by samples of their tables.
         pub order_joins: bool, default = true
         /// Passes the keys of a join's smaller side to the scans on the other.
@@ -57,37 +63,81 @@ impl Switches {
     }
 }
 
+/// A plan that is ready to become operators.
+pub(crate) struct Optimized {
+    pub plan: LogicalPlan,
+    has_own_operators: bool,
+}
+
 /// Runs DataFusion's optimizer and then terrane's, and sets `state` up for the physical plan.
 pub(crate) async fn optimize(
-    plan: &LogicalPlan,
+    plan: LogicalPlan,
     state: &mut SessionState,
     snapshot: &Snapshot,
-) -> crate::Result<LogicalPlan> {
-    let (mut plan, switches) = (state.optimize(plan)?, Switches::of(state.config_options()));
-    let samples = state
-        .config()
-        .get_extension::<Samples>()
-        .unwrap_or_default();
-    let Some(estimator) = Estimator::of(&plan, state, &samples, snapshot).await? else {
-        return Ok(plan);
+) -> crate::Result<Optimized> {
+    let (mut plan, switches) = (state.optimize(&plan)?, Switches::of(state.config_options()));
+    let Some(survey) = Survey::of(&plan)? else {
+        return Ok(Optimized {
+            plan,
+            has_own_operators: false,
+        });
     };
-    if switches.order_joins {
-        plan = estimator.order_joins(plan)?;
+    if survey.has_join {
+        let samples = state
+            .config()
+            .get_extension::<Samples>()
+            .unwrap_or_default();
+        let estimator = Estimator::of(&survey.scans, state, &samples, snapshot).await?;
+        if switches.order_joins {
+            plan = estimator.order_joins(plan)?;
+        }
+        if switches.group_early {
+            plan = estimator.group_early(plan, state)?;
+        }
+        if switches.share_repeats && switches.own_operators {
+            let limit = match state.runtime_env().memory_pool.memory_limit() {
+                MemoryLimit::Finite(bytes) => bytes,
+                _ => usize::MAX,
+            };
+            plan = repeats::share_repeats(plan, &estimator, limit as f64 / 16.0)?;
+        }
     }
-    if switches.group_early {
-        plan = estimator.group_early(plan, state)?;
+    let options = state.config_mut().options_mut();
+    options.optimizer.join_reordering &= !switches.order_joins;
+    // Our operators do not promise that a column has no NULLs.
+    options.execution.skip_physical_aggregate_schema_check = true;
+    Ok(Optimized {
+        plan,
+        has_own_operators: switches.own_operators,
+    })
+}
+
+impl Optimized {
+    pub async fn operators(&self, state: &SessionState) -> Result<Plan> {
+        match self.has_own_operators {
+            true => physical::create_plan(&self.plan, state).await,
+            false => {
+                state
+                    .query_planner()
+                    .create_physical_plan(&self.plan, state)
+                    .await
+            }
+        }
     }
-    if switches.share_repeats {
-        let limit = match state.runtime_env().memory_pool.memory_limit() {
-            MemoryLimit::Finite(bytes) => bytes,
-            _ => usize::MAX,
-        };
-        plan = repeats::share_repeats(plan, &estimator, limit as f64 / 16.0)?;
-    }
-    let options = &mut state.config_mut().options_mut().optimizer;
-    options.join_reordering &= !switches.order_joins;
-    options.enable_join_dynamic_filter_pushdown &= !switches.filter_by_keys;
-    Ok(plan)
+}
+
+/// A scan that stands for a plan with this schema.
+fn scan_of(source: Arc<dyn TableSource>, projected_schema: DFSchemaRef) -> LogicalPlan {
+    LogicalPlan::TableScan(TableScan {
+        // Scans are told apart by name.
+        table_name: format!("{:p}", Arc::as_ptr(&source).cast::<()>()).into(),
+        source,
+        projection: None,
+        projected_schema,
+        filters: Vec::new(),
+        fetch: None,
+        statistics_requests: Default::default(),
+    })
 }
 
 /// Builds a session's state with terrane's rules and functions.
@@ -104,11 +154,9 @@ pub(crate) fn build_state(builder: SessionStateBuilder) -> Result<SessionState> 
     for rule in rules.iter_mut() {
         if rule.name() == LateProjections.name() {
             *rule = Arc::new(LateProjections);
-        } else if rule.name() == ChosenSides.name() {
-            *rule = Arc::new(ChosenSides);
         }
     }
-    rules.push(Arc::new(KeyFilters));
+
     let config = builder.config().get_or_insert_default();
     config.options_mut().extensions.insert(Switches::default());
     turn_off_unsound_rules(config.options_mut());

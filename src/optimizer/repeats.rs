@@ -2,16 +2,52 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::datasource::provider_as_source;
+use datafusion::datasource::{TableType, provider_as_source};
 use datafusion::error::Result;
-use datafusion::logical_expr::{LogicalPlan, TableScan};
+use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::joins::Estimator;
-use crate::operators::SharedTable;
+use super::scan_of;
+use crate::operators::Plan;
 
 /// What a value is taken to need in memory.
 const VALUE_BYTES: f64 = 32.0;
+
+/// An optimized plan, all scans of which our planner lets read one result.
+#[derive(Debug)]
+pub(super) struct Repeat {
+    pub plan: LogicalPlan,
+    pub number: usize,
+}
+
+#[async_trait]
+impl TableProvider for Repeat {
+    fn schema(&self) -> SchemaRef {
+        self.plan.schema().inner().clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    /// Under a node that DataFusion plans, it is computed again.
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        _: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Plan> {
+        session
+            .query_planner()
+            .create_physical_plan(&self.plan, session)
+            .await
+    }
+}
 
 /// Those that give fewer rows than they read. Others gain more from the filters of their readers.
 fn is_worth_keeping(plan: &LogicalPlan) -> bool {
@@ -84,15 +120,13 @@ fn shared(
                 input.transform_down_with_subqueries(|node| shared(node, repeats))
             })?
             .data;
-        repeats[place].1 = Some(LogicalPlan::TableScan(TableScan {
-            table_name: format!("shared_{place}").into(),
-            source: provider_as_source(Arc::new(SharedTable::new(plan, place + 1))),
-            projection: None,
-            projected_schema: schema,
-            filters: Vec::new(),
-            fetch: None,
-            statistics_requests: Default::default(),
-        }));
+        repeats[place].1 = Some(scan_of(
+            provider_as_source(Arc::new(Repeat {
+                plan,
+                number: place + 1,
+            })),
+            schema,
+        ));
     }
     Ok(Transformed::yes(
         repeats[place].1.clone().expect("it was made"),

@@ -90,9 +90,9 @@ impl Planner<'_> {
         let mut state = self.state.clone();
         state.mark_start_execution();
         state.execution_props_mut().query_execution_start_time = self.now();
-        let plan = optimizer::optimize(&plan, &mut state, self.transaction.snapshot()).await?;
+        let optimized = optimizer::optimize(plan, &mut state, self.transaction.snapshot()).await?;
 
-        let in_order = passes_rows_through(&plan)?;
+        let in_order = passes_rows_through(&optimized.plan)?;
         let options = state.config_mut().options_mut();
         if in_order {
             options.optimizer.enable_round_robin_repartition = false;
@@ -101,10 +101,7 @@ impl Planner<'_> {
         if stack_bytes > STACK_BYTES_OF_ANY_THREAD {
             options.execution.target_partitions = 1;
         }
-        let plan = state
-            .query_planner()
-            .create_physical_plan(&plan, &state)
-            .await?;
+        let plan = optimized.operators(&state).await?;
         Ok((plan, Arc::new(TaskContext::from(&state)), in_order))
     }
 }

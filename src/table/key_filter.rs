@@ -1,22 +1,19 @@
-//! The keys that one side of a join has, by which a scan on the other side drops rows before it gathers them.
+//! Drops the rows of a scan whose keys the joins above it cannot match, before any other column is read.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
-use arrow::buffer::BooleanBuffer;
-use arrow::compute::{max, min, take_arrays};
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
 use terrane_store::ChunkStatistics;
 use tokio::sync::watch;
 
-use crate::Result;
+use super::KeySet;
 
-/// Keys in a range of up to this many have a bit each. Others are hashed, to this many bits a key.
-const EXACT_BITS: u64 = 1 << 23;
-const BITS_PER_HASHED_KEY: u64 = 16;
 /// A filter is judged by so many rows, and set aside if it keeps over this share of them.
-const TRIAL_ROWS: usize = 30_000;
+const TRIAL_ROWS: f64 = 16_000.0;
 const USELESS_SHARE: f64 = 0.8;
+/// Testing the range first pays if no more than this share of the rows are in it.
+const NARROW_SHARE: f64 = 0.4;
 
 /// Whether a column of this type can be filtered by keys.
 pub(crate) fn is_key_type(data_type: &DataType) -> bool {
@@ -26,119 +23,57 @@ pub(crate) fn is_key_type(data_type: &DataType) -> bool {
     )
 }
 
-/// A set of integers that may claim some that it does not have.
-#[derive(Debug)]
-pub(crate) struct KeySet {
-    least: i64,
-    /// The greatest key less the least.
-    span: u64,
-    /// A key's bit is its distance from the least, times this, shifted right by that.
-    multiplier: u64,
-    shift: u32,
-    words: Vec<u64>,
-}
-
-impl KeySet {
-    /// The arrays are of `Int64`.
-    pub fn new(keys: &[ArrayRef]) -> Self {
-        let arrays = keys.iter().map(|keys| keys.as_primitive::<Int64Type>());
-        let (least, most) = arrays
-            .clone()
-            .filter_map(min)
-            .min()
-            .zip(arrays.clone().filter_map(max).max())
-            .unwrap_or_default();
-        let hashed_bits = (arrays.clone().map(Array::len).sum::<usize>() as u64
-            * BITS_PER_HASHED_KEY)
-            .max(64)
-            .next_power_of_two();
-        let span = most.abs_diff(least);
-        let (multiplier, shift, bits) = match span < EXACT_BITS.max(hashed_bits) {
-            true => (1, 0, span + 1),
-            false => (0x9e37_79b9_7f4a_7c15, 64 - hashed_bits.ilog2(), hashed_bits),
-        };
-        let mut set = Self {
-            least,
-            span,
-            multiplier,
-            shift,
-            words: vec![0; bits.div_ceil(64) as usize],
-        };
-        for key in arrays.flatten().flatten() {
-            let bit = set.bit_of(key.abs_diff(least));
-            set.words[bit / 64] |= 1 << (bit % 64);
-        }
-        set
-    }
-
-    #[inline(always)]
-    fn bit_of(&self, distance: u64) -> usize {
-        (distance.wrapping_mul(self.multiplier) >> self.shift) as usize
-    }
-
-    #[inline(always)]
-    fn may_have(&self, key: i64) -> bool {
-        let distance = key.wrapping_sub(self.least) as u64;
-        let bit = self.bit_of(distance.min(self.span));
-        (distance <= self.span) & (self.words[bit / 64] >> (bit % 64) & 1 == 1)
-    }
-
-    fn may_overlap(&self, (low, high): (i128, i128)) -> bool {
-        let (low, high) = (
-            (low - i128::from(self.least)).max(0),
-            (high - i128::from(self.least)).min(self.span.into()),
-        );
-        low <= high
-            && (self.multiplier != 1
-                || self.words[low as usize / 64..=high as usize / 64]
-                    .iter()
-                    .any(|&word| word != 0))
-    }
-
-    /// Keeps the rows whose keys it may have; with no `rows` yet, it tests all. What a NULL hides is tested
-    /// like a key, since the join drops such a row anyway.
-    fn select<T: Copy + Into<i64>>(&self, keys: &[T], rows: Option<Vec<u32>>) -> Vec<u32> {
-        let mut kept = 0;
-        let mut rows = match rows {
-            Some(mut rows) => {
-                for place in 0..rows.len() {
-                    rows[kept] = rows[place];
-                    kept += usize::from(self.may_have(keys[rows[kept] as usize].into()));
-                }
-                rows
-            }
-            None => {
-                let mut rows = vec![0; keys.len()];
-                for (&key, row) in keys.iter().zip(0..) {
-                    rows[kept] = row;
-                    kept += usize::from(self.may_have(key.into()));
-                }
-                rows
-            }
-        };
-        rows.truncate(kept);
-        rows
-    }
-
-    pub fn bytes(&self) -> usize {
-        8 * self.words.len()
-    }
-}
-
-/// Set once the join has read its first side. It is `Some(None)` if the keys did not fit in memory.
+/// Kept once the join has read its first side. It is `Some(None)` if the keys did not fit in memory.
+pub(crate) type KeyPromise = watch::Sender<Option<Option<Arc<KeySet>>>>;
 pub(crate) type PromisedKeys = watch::Receiver<Option<Option<Arc<KeySet>>>>;
+
+/// How a test has done.
+#[derive(Default)]
+struct Record {
+    tested: f64,
+    kept: f64,
+}
+
+impl Record {
+    fn share(&self) -> f64 {
+        self.kept / self.tested.max(1.0)
+    }
+
+    fn note(&mut self, tested: usize, kept: usize) {
+        (self.tested, self.kept) = (self.tested + tested as f64, self.kept + kept as f64);
+    }
+
+    /// Rows often come in order of a key, so a test that keeps too much gets another try now and then.
+    fn is_worth_trying(&mut self, most_share: f64) -> bool {
+        let is_poor = self.tested > TRIAL_ROWS && self.share() > most_share;
+        if is_poor {
+            (self.tested, self.kept) = (self.tested * 0.98, self.kept * 0.98);
+        }
+        !is_poor
+    }
+}
 
 struct Tried {
     /// Of the column, among those of the scan.
     place: usize,
     keys: Arc<KeySet>,
-    tested: usize,
-    kept: usize,
+    whole: Record,
+    range: Record,
 }
 
 impl Tried {
-    fn share(&self) -> f64 {
-        self.kept as f64 / self.tested.max(1) as f64
+    fn select(&mut self, keys: &ArrayRef, rows: Option<&[u32]>) -> Vec<u32> {
+        if rows.is_some() || !self.range.is_worth_trying(NARROW_SHARE) {
+            return self.keys.select(keys, rows);
+        }
+        let (rows, is_settled) = self.keys.in_range(keys);
+        self.range
+            .note(keys.len(), if is_settled { 0 } else { rows.len() });
+        if is_settled {
+            rows
+        } else {
+            self.keys.select(keys, Some(&rows))
+        }
     }
 }
 
@@ -158,15 +93,11 @@ impl KeyFilters {
             filters.extend(keys.map(|keys| Tried {
                 place,
                 keys,
-                tested: 0,
-                kept: 0,
+                whole: Record::default(),
+                range: Record::default(),
             }));
         }
         Self(filters)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
     }
 
     /// `statistics` takes the place of a column.
@@ -178,42 +109,19 @@ impl KeyFilters {
         })
     }
 
-    /// The live rows that pass.
-    pub fn apply(
-        &mut self,
-        columns: Vec<ArrayRef>,
-        live: Option<BooleanBuffer>,
-    ) -> Result<Vec<ArrayRef>> {
-        let mut rows = live.map(|live| live.set_indices_u32().collect::<Vec<_>>());
+    /// Those of `rows` that pass. `None` stands for all.
+    pub fn apply(&mut self, columns: &[ArrayRef], mut rows: Option<Vec<u32>>) -> Option<Vec<u32>> {
         for filter in &mut self.0 {
-            // Rows often come in order of a key, so one that seems useless gets another try now and then.
-            if filter.tested > TRIAL_ROWS && filter.share() > USELESS_SHARE {
-                (filter.tested, filter.kept) = (
-                    filter.tested - filter.tested / 16,
-                    filter.kept - filter.kept / 16,
-                );
-                continue;
+            let keys = &columns[filter.place];
+            let tested = rows.as_ref().map_or(keys.len(), Vec::len);
+            if tested > 0 && filter.whole.is_worth_trying(USELESS_SHARE) {
+                let kept = filter.select(keys, rows.as_deref());
+                filter.whole.note(tested, kept.len());
+                rows = Some(kept);
             }
-            let keys = columns[filter.place].to_data();
-            filter.tested += rows.as_ref().map_or(keys.len(), Vec::len);
-            let kept = match keys.data_type() {
-                DataType::Int64 => filter
-                    .keys
-                    .select(&keys.buffer::<i64>(0)[..keys.len()], rows),
-                _ => filter
-                    .keys
-                    .select(&keys.buffer::<i32>(0)[..keys.len()], rows),
-            };
-            filter.kept += kept.len();
-            rows = Some(kept);
         }
-        self.0.sort_by(|a, b| a.share().total_cmp(&b.share()));
-        Ok(match rows.filter(|rows| rows.len() < columns[0].len()) {
-            Some(rows) if rows.is_empty() => {
-                columns.iter().map(|column| column.slice(0, 0)).collect()
-            }
-            Some(rows) => take_arrays(&columns, &UInt32Array::from(rows), None)?,
-            None => columns,
-        })
+        self.0
+            .sort_by(|a, b| a.whole.share().total_cmp(&b.whole.share()));
+        rows
     }
 }

@@ -2,11 +2,13 @@
 
 pub(crate) mod changes;
 mod key_filter;
+mod key_set;
 mod places;
 mod prune;
 mod rows;
 mod sample;
 mod scan;
+mod source;
 mod statistics;
 
 use std::sync::Arc;
@@ -24,7 +26,8 @@ use datafusion::logical_expr::{
 use datafusion::physical_plan::ExecutionPlan;
 use terrane_store::{ColumnId, Definition, HIDDEN, Snapshot, Table, TableId, TableReader, View};
 
-pub(crate) use self::key_filter::{KeySet, PromisedKeys, is_key_type};
+pub(crate) use self::key_filter::{KeyPromise, PromisedKeys, is_key_type};
+pub(crate) use self::key_set::KeySet;
 pub(crate) use self::places::SpatialLocator;
 pub(crate) use self::rows::{read_all, rows_of};
 pub(crate) use self::sample::{Sample, Samples};
@@ -207,33 +210,15 @@ impl StoredTable {
     pub fn table(&self) -> &Arc<Table> {
         self.reader.table()
     }
-}
 
-#[async_trait]
-impl TableProvider for StoredTable {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
-
-    fn constraints(&self) -> Option<&Constraints> {
-        Some(&self.constraints)
-    }
-
-    fn supports_filters_pushdown(&self, all: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
-        Ok(vec![TableProviderFilterPushDown::Inexact; all.len()])
-    }
-
-    async fn scan(
+    /// A scan of the rows that the filters may match.
+    pub async fn exec(
         &self,
         session: &dyn Session,
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
         limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> Result<ScanExec> {
         let table = self.reader.table();
         // A filter that cannot be planned alone, such as one with a subquery, just prunes nothing.
         let schema = DFSchema::try_from(self.schema.clone())?;
@@ -275,11 +260,42 @@ impl TableProvider for StoredTable {
         };
         let all = || (0..self.schema.fields().len()).collect();
         let projection = projection.cloned().unwrap_or_else(all);
-        Ok(Arc::new(ScanExec::try_new(
+        ScanExec::try_new(
             self,
             &projection,
             selection,
             session.config().target_partitions(),
-        )?))
+        )
+    }
+}
+
+#[async_trait]
+impl TableProvider for StoredTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn constraints(&self) -> Option<&Constraints> {
+        Some(&self.constraints)
+    }
+
+    fn supports_filters_pushdown(&self, all: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; all.len()])
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(
+            self.exec(session, projection, filters, limit).await?,
+        ))
     }
 }

@@ -3,9 +3,6 @@
 use std::fmt;
 use std::sync::{Arc, Once};
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array};
-use arrow::compute::concat_batches;
-use arrow::datatypes::SchemaRef;
 use datafusion::common::Statistics;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::{TreeNodeIterator, TreeNodeRecursion};
@@ -13,35 +10,29 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
-use datafusion::physical_expr::utils::conjunction_opt;
+
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
-use datafusion::physical_plan::coop::make_cooperative;
+
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
 use datafusion::physical_plan::filter_pushdown::{
     ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation,
 };
-use datafusion::physical_plan::metrics::{
-    BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput,
-};
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
-use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future, stream};
 use itertools::Itertools;
-use parking_lot::Mutex;
-use terrane_store::{ColumnId, Piece, RowAddress, RowGroup, SegmentReader, TableReader};
+use terrane_store::{RowAddress, RowGroup};
 
-use super::key_filter::{KeyFilters, PromisedKeys};
-use super::{StoredTable, prune, statistics};
-use crate::Error;
+use super::source::{Queue, Source, Task, tasks};
+use super::{PromisedKeys, StoredTable, statistics};
 use crate::history::{Access, Extent, Trace};
+use crate::lazy::{LazyStream, PerRun};
 
 /// A partition is not worth a thread below this.
 const PARTITION_ROWS: usize = 16_384;
-/// What key filters leave of a row group is joined into batches of about this many rows.
-const FILTERED_BATCH_ROWS: usize = 4096;
 
 /// The rows to read.
 #[derive(Clone, Debug)]
@@ -57,39 +48,14 @@ pub(super) enum Selection {
 pub(crate) struct ScanExec {
     source: Arc<Source>,
     selection: Selection,
-    partitions: Vec<Vec<Part>>,
+    partitions: Vec<Vec<Task>>,
+    /// If set, there is one list of tasks, and all partitions take from it.
+    common_queue: Option<Arc<PerRun<Arc<Queue>>>>,
     statistics: Arc<Statistics>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
     trace: Arc<Trace>,
     noted: Arc<Once>,
-}
-
-#[derive(Clone)]
-struct Source {
-    reader: TableReader,
-    schema: SchemaRef,
-    columns: Vec<ColumnId>,
-    /// Where among the columns the address goes, if it is wanted.
-    address_place: Option<usize>,
-    /// Bounds that joins and top-k sorts above the scan learn while the query runs.
-    bounds: Vec<Arc<dyn PhysicalExpr>>,
-    /// The keys that joins above the scan could match, with the places of their columns.
-    keys: Vec<(usize, PromisedKeys)>,
-}
-
-/// One partition's share of one segment.
-#[derive(Clone)]
-struct Part {
-    segment: Arc<SharedSegment>,
-    row_groups: Vec<RowGroup>,
-}
-
-/// Lets the partitions that divide a segment use one reader, and so make its requests once.
-struct SharedSegment {
-    row_groups: Vec<RowGroup>,
-    /// The reader, and the number of row groups that no partition has taken it for yet.
-    reader: Mutex<Option<(Arc<SegmentReader>, usize)>>,
 }
 
 impl ScanExec {
@@ -133,6 +99,7 @@ impl ScanExec {
             source: Arc::new(source),
             selection,
             partitions,
+            common_queue: None,
             statistics: Arc::new(statistics),
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
             metrics: ExecutionPlanMetricsSet::new(),
@@ -141,14 +108,43 @@ impl ScanExec {
         })
     }
 
-    /// The scan, dropping rows whose column at `place` is not among the keys. `None` if that would gain nothing.
-    pub fn with_key_filter(&self, place: usize, keys: PromisedKeys) -> Option<Self> {
-        let mut scan = (matches!(self.selection, Selection::RowGroups(_))
-            && place < self.source.leading_columns().len())
-        .then(|| self.clone())?;
-        Arc::make_mut(&mut scan.source).keys.push((place, keys));
-        scan.statistics = Arc::new(Statistics::clone(&self.statistics).to_inexact());
-        Some(scan)
+    /// The scan for a reader that needs no order: threads take pieces as they are ready for more, and drop the
+    /// rows whose columns at these places are not among the keys.
+    pub fn in_any_order(mut self, threads: usize, mut keys: Vec<(usize, PromisedKeys)>) -> Self {
+        if let Selection::RowGroups(_) = self.selection {
+            self.partitions = vec![self.partitions.concat()];
+            let threads = threads
+                .min(rows_in(&self.partitions[0]) / (3 * PARTITION_ROWS))
+                .max(1);
+            Arc::make_mut(&mut self.properties).partitioning =
+                Partitioning::UnknownPartitioning(threads);
+            keys.retain(|&(place, _)| place < self.source.leading_columns().len());
+            Arc::make_mut(&mut self.source).keys = keys;
+            self.statistics = Arc::new(Statistics::clone(&self.statistics).to_inexact());
+            self.common_queue = Some(Arc::default());
+        }
+        self
+    }
+
+    pub fn lazily(&self, partition: usize) -> LazyStream {
+        self.noted.call_once(|| self.note_access());
+        let source = self.source.clone();
+        let batches = match (&self.selection, &self.common_queue) {
+            (Selection::Rows(rows), _) => stream::once(source.look_up(rows.clone()))
+                .err_into()
+                .try_filter(|batch| future::ready(batch.rows > 0))
+                .boxed(),
+            (_, Some(queue)) => source.scan(
+                queue.get(self.properties.partitioning.partition_count(), || {
+                    Queue::new(&self.partitions[0])
+                }),
+            ),
+            (_, None) => source.scan(Queue::new(&self.partitions[partition])),
+        };
+        let metrics = BaselineMetrics::new(&self.metrics, partition);
+        batches
+            .inspect_ok(move |batch| metrics.record_output(batch.rows))
+            .boxed()
     }
 
     /// Tells the query log what this scan reads. That is done on running, so EXPLAIN does not count.
@@ -186,158 +182,22 @@ impl ScanExec {
     }
 }
 
-/// Cuts the row groups into runs with about equal numbers of rows.
-fn partition(row_groups: &[RowGroup], most: usize) -> Vec<Vec<Part>> {
-    let total: usize = row_groups.iter().map(|group| group.undeleted_rows).sum();
-    let count = most.min(total / PARTITION_ROWS).max(1);
-    let mut partitions = vec![Vec::new(); count];
-    let mut before = 0;
-    for row_groups in row_groups.chunk_by(|a, b| a.segment == b.segment) {
-        let segment = Arc::new(SharedSegment {
-            row_groups: row_groups.to_vec(),
-            reader: Mutex::default(),
-        });
-        let shares = row_groups.iter().copied().chunk_by(|group| {
-            before += group.undeleted_rows;
-            (before - group.undeleted_rows.div_ceil(2)) * count / total
-        });
-        for (index, row_groups) in &shares {
-            partitions[index].push(Part {
-                segment: segment.clone(),
-                row_groups: row_groups.collect(),
-            });
-        }
-    }
-    partitions.retain(|parts| !parts.is_empty());
-    partitions.resize(partitions.len().max(1), Vec::new());
-    partitions
+fn rows_in(tasks: &[Task]) -> usize {
+    tasks.iter().map(|(_, group)| group.undeleted_rows).sum()
 }
 
-impl Source {
-    fn batch(&self, rows: usize, mut columns: Vec<ArrayRef>) -> Result<RecordBatch, Error> {
-        if let Some(place) = self.address_place {
-            columns[place..].rotate_right(1);
-        }
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        Ok(RecordBatch::try_new_with_options(
-            self.schema.clone(),
-            columns,
-            &options,
-        )?)
-    }
-
-    /// The columns that are the first fields of the schema.
-    fn leading_columns(&self) -> &[ColumnId] {
-        &self.columns[..self.address_place.unwrap_or(self.columns.len())]
-    }
-
-    /// Those of `row_groups` that the bounds, as they are now, do not rule out.
-    fn within_bounds(&self, row_groups: &[RowGroup], filters: &KeyFilters) -> Vec<RowGroup> {
-        let may_match = |group: &RowGroup| {
-            filters.may_match(|place| self.reader.table().statistics(group, self.columns[place]))
-        };
-        let row_groups = row_groups.iter().copied().filter(may_match).collect();
-        let Some(bounds) = conjunction_opt(self.bounds.iter().cloned()) else {
-            return row_groups;
-        };
-        let columns = (&self.schema, self.leading_columns());
-        prune::row_groups(self.reader.table(), columns, bounds, row_groups)
-    }
-
-    fn reader_for(&self, part: &Part, filters: &KeyFilters) -> Arc<SegmentReader> {
-        let all = &part.segment.row_groups;
-        let mut slot = part.segment.reader.lock();
-        let (reader, untaken) = slot.take().unwrap_or_else(|| {
-            let indexes = self
-                .within_bounds(all, filters)
-                .iter()
-                .map(|group| group.index)
-                .collect();
-            let reader = self.reader.segment(all[0].segment, &self.columns, indexes);
-            (Arc::new(reader), all.len())
-        });
-        let untaken = untaken.saturating_sub(part.row_groups.len());
-        *slot = (untaken > 0).then(|| (reader.clone(), untaken));
-        reader
-    }
-
-    fn scan(
-        self: Arc<Self>,
-        parts: Vec<Part>,
-        filters: KeyFilters,
-    ) -> BoxStream<'static, Result<RecordBatch, Error>> {
-        let (source, filters) = (self.clone(), Arc::new(Mutex::new(filters)));
-        let pruning = filters.clone();
-        let row_groups = stream::iter(parts).flat_map(move |part| {
-            let filters = pruning.lock();
-            let reader = source.reader_for(&part, &filters);
-            stream::iter(source.within_bounds(&part.row_groups, &filters)).then(move |group| {
-                let reader = reader.clone();
-                async move { reader.read(group.index).await }
-            })
-        });
-        let batches = row_groups.map(move |pieces| {
-            let source = self.clone();
-            let pieces = pieces?.into_iter().map(move |piece| {
-                if source.address_place.is_some() {
-                    piece.with_addresses()
-                } else {
-                    piece
-                }
-            });
-            let (source, mut filters) = (self.clone(), filters.lock());
-            Result::<_, Error>::Ok(match filters.is_empty() {
-                true => stream::iter(pieces)
-                    .map(move |piece| {
-                        piece
-                            .into_live()
-                            .map_err(Error::from)
-                            .and_then(|(rows, columns)| source.batch(rows, columns))
-                    })
-                    .boxed(),
-                false => stream::iter(source.filtered(pieces, &mut filters)?)
-                    .map(Ok)
-                    .boxed(),
-            })
-        });
-        batches.try_flatten().boxed()
-    }
-
-    fn filtered(
-        &self,
-        pieces: impl Iterator<Item = Piece>,
-        filters: &mut KeyFilters,
-    ) -> Result<Vec<RecordBatch>, Error> {
-        let (mut batches, mut small, mut rows) = (Vec::new(), Vec::new(), 0);
-        let mut pieces = pieces.peekable();
-        while let Some(piece) = pieces.next() {
-            let (columns, live) = piece.into_parts();
-            let columns = filters.apply(columns, live)?;
-            rows += columns[0].len();
-            if !columns[0].is_empty() {
-                small.push(self.batch(columns[0].len(), columns)?);
-            }
-            if rows >= FILTERED_BATCH_ROWS || pieces.peek().is_none() {
-                batches.push(if small.len() == 1 {
-                    small.swap_remove(0)
-                } else {
-                    concat_batches(&self.schema, &small)?
-                });
-                (small, rows) = (Vec::new(), 0);
-            }
-        }
-        Ok(batches)
-    }
-
-    async fn look_up(self: Arc<Self>, rows: Arc<[RowAddress]>) -> Result<RecordBatch, Error> {
-        let mut columns = self.reader.take(&rows, &self.columns).await?;
-        if self.address_place.is_some() {
-            columns.push(Arc::new(UInt64Array::from_iter_values(
-                rows.iter().map(|row| row.0),
-            )));
-        }
-        self.batch(rows.len(), columns)
-    }
+/// Cuts the row groups into runs with about equal numbers of rows.
+fn partition(row_groups: &[RowGroup], most: usize) -> Vec<Vec<Task>> {
+    let tasks = tasks(row_groups);
+    let (total, mut before) = (rows_in(&tasks), 0);
+    let count = most.min(total / PARTITION_ROWS).max(1);
+    let runs = tasks.into_iter().chunk_by(|(_, group)| {
+        before += group.undeleted_rows;
+        (before - group.undeleted_rows.div_ceil(2)) * count / total
+    });
+    let mut partitions = runs.into_iter().map(|(_, run)| run.collect()).collect_vec();
+    partitions.resize(partitions.len().max(1), Vec::new());
+    partitions
 }
 
 impl fmt::Debug for ScanExec {
@@ -453,31 +313,18 @@ impl ExecutionPlan for ScanExec {
         let Some(partition) = request.partition().filter(|_| self.partitions.len() > 1) else {
             return Ok(self.statistics.clone());
         };
-        let row_groups = self.partitions[partition]
-            .iter()
-            .flat_map(|p| &p.row_groups);
-        let rows = Precision::Inexact(row_groups.map(|group| group.undeleted_rows).sum());
+        let rows = Precision::Inexact(rows_in(&self.partitions[partition]));
         Ok(Arc::new(statistics::of_rows(&self.source.schema, rows)))
     }
 
     fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        self.noted.call_once(|| self.note_access());
-        let source = self.source.clone();
-        let batches = match &self.selection {
-            Selection::Rows(rows) => stream::once(source.look_up(rows.clone())).boxed(),
-            Selection::RowGroups(_) => {
-                let parts = self.partitions[partition].clone();
-                KeyFilters::new(source.keys.clone())
-                    .map(|filters| source.scan(parts, filters))
-                    .flatten_stream()
-                    .boxed()
-            }
-        };
-        let metrics = BaselineMetrics::new(&self.metrics, partition);
-        let batches = batches
-            .try_filter(|batch| std::future::ready(batch.num_rows() > 0))
-            .map(move |batch| Ok(batch?.record_output(&metrics)));
-        let batches = RecordBatchStreamAdapter::new(self.schema(), batches);
-        Ok(make_cooperative(Box::pin(batches)))
+        let schema = self.schema();
+        let batches = self
+            .lazily(partition)
+            .map(move |batch| batch?.gathered(&schema));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            batches,
+        )))
     }
 }

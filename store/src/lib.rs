@@ -56,6 +56,6 @@ pub use table::definition::{
 };
 pub use table::origin::{Constant, Origin};
 pub use table::segment::{RowAddress, Segment, SegmentId};
-pub use table::tail::{batch_bytes, compacted};
+pub use table::tail::{array_bytes, batch_bytes, compacted, compacted_array};
 pub use table::{RowGroup, Table};
 pub use transaction::{Admitted, Transaction};

@@ -61,9 +61,9 @@ impl Piece {
         self
     }
 
-    /// The values of all its rows, and which of those exist, unless all do.
-    pub fn into_parts(self) -> (Vec<ArrayRef>, Option<BooleanBuffer>) {
-        (self.columns, self.live)
+    /// The number and the values of all its rows, and which of those exist, unless all do.
+    pub fn into_parts(self) -> (usize, Vec<ArrayRef>, Option<BooleanBuffer>) {
+        (self.rows, self.columns, self.live)
     }
 
     /// The number of rows that exist, and their values. Nothing is copied if all exist.

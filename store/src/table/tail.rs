@@ -98,7 +98,7 @@ impl Tail {
 }
 
 /// The bytes that the values take, not counting the rest of any buffer that they are a slice of.
-pub(crate) fn array_bytes(array: &ArrayRef) -> usize {
+pub fn array_bytes(array: &ArrayRef) -> usize {
     if let Some(width) = array.data_type().primitive_width() {
         return array.len() * width;
     }
@@ -140,7 +140,8 @@ pub fn compacted(batch: &RecordBatch) -> Result<RecordBatch> {
     )?)
 }
 
-fn compacted_array(array: &ArrayRef) -> ArrayRef {
+/// As [`compacted`], for one column.
+pub fn compacted_array(array: &ArrayRef) -> ArrayRef {
     match array.data_type() {
         DataType::List(item) => {
             let lists = array.as_list();

@@ -1,0 +1,242 @@
+//! A column as some array, and positions in it.
+
+use std::sync::Arc;
+
+use arrow::array::NullBufferBuilder;
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, UInt32Array, make_array};
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
+use arrow::compute::{concat, take};
+use arrow::datatypes::{
+    ArrowNativeType, DataType, Date32Type, Decimal128Type, Int32Type, Int64Type,
+};
+use datafusion::error::Result;
+use itertools::Itertools;
+
+/// Positions of rows.
+pub(crate) type Picks = ScalarBuffer<u32>;
+
+/// Whether the type's values are whole numbers that fit 64 bits, in the same order.
+pub(crate) fn is_integral(data_type: &DataType) -> bool {
+    use DataType::*;
+    matches!(
+        data_type,
+        Int32 | Int64 | Date32 | Timestamp(..) | Decimal128(..=18, _)
+    )
+}
+
+/// The values of an integral column. What a NULL hides is arbitrary.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Integers {
+    pub values: Vec<i64>,
+    pub nulls: Option<NullBuffer>,
+}
+
+impl Integers {
+    pub fn into_array(self, data_type: &DataType) -> Result<ArrayRef> {
+        let (rows, values) = (self.values.len(), self.values);
+        let values = match data_type.primitive_width() {
+            Some(4) => Buffer::from_vec(values.iter().map(|&value| value as i32).collect_vec()),
+            Some(16) => {
+                Buffer::from_vec(values.iter().map(|&value| i128::from(value)).collect_vec())
+            }
+            _ => Buffer::from_vec(values),
+        };
+        primitive_array(data_type, rows, values, self.nulls)
+    }
+
+    pub fn null_rows(&self) -> Vec<usize> {
+        self.nulls
+            .as_ref()
+            .map_or(Vec::new(), |nulls| (!nulls.inner()).set_indices().collect())
+    }
+}
+
+fn primitive_array(
+    data_type: &DataType,
+    rows: usize,
+    values: Buffer,
+    nulls: Option<NullBuffer>,
+) -> Result<ArrayRef> {
+    Ok(make_array(
+        ArrayData::builder(data_type.clone())
+            .len(rows)
+            .add_buffer(values)
+            .nulls(nulls)
+            .build()?,
+    ))
+}
+
+/// The bytes of a primitive array's values.
+pub(crate) fn bytes_of(array: &dyn Array) -> Buffer {
+    match array.data_type() {
+        DataType::Int32 => array.as_primitive::<Int32Type>().values().inner().clone(),
+        DataType::Int64 => array.as_primitive::<Int64Type>().values().inner().clone(),
+        DataType::Date32 => array.as_primitive::<Date32Type>().values().inner().clone(),
+        DataType::Decimal128(..) => array
+            .as_primitive::<Decimal128Type>()
+            .values()
+            .inner()
+            .clone(),
+        _ => array.to_data().buffers()[0].clone(),
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct LazyColumn {
+    pub(super) values: ArrayRef,
+    /// `None` for all the values, in order.
+    pub(super) picks: Option<Picks>,
+    /// Whether many batches pick from these values.
+    pub(super) is_lasting: bool,
+}
+
+impl From<ArrayRef> for LazyColumn {
+    fn from(values: ArrayRef) -> Self {
+        Self {
+            values,
+            picks: None,
+            is_lasting: false,
+        }
+    }
+}
+
+impl LazyColumn {
+    pub fn lasting(values: ArrayRef, picks: Picks) -> Self {
+        Self {
+            values,
+            picks: Some(picks),
+            is_lasting: true,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.picks
+            .as_ref()
+            .map_or(self.values.len(), |picks| picks.len())
+    }
+
+    pub fn data_type(&self) -> &DataType {
+        self.values.data_type()
+    }
+
+    /// The array that many batches pick from, and this one's picks.
+    pub fn source(&self) -> Option<(&ArrayRef, &Picks)> {
+        Some((
+            &self.values,
+            self.picks.as_ref().filter(|_| self.is_lasting)?,
+        ))
+    }
+
+    /// The array that it picks from, and its picks unless it has all.
+    pub fn parts(&self) -> (&ArrayRef, Option<&Picks>) {
+        (&self.values, self.picks.as_ref())
+    }
+
+    pub fn gathered(&self) -> Result<ArrayRef> {
+        Ok(match &self.picks {
+            None => self.values.clone(),
+            Some(picks) => take(&self.values, &UInt32Array::new(picks.clone(), None), None)?,
+        })
+    }
+
+    pub fn nulls(&self) -> Option<NullBuffer> {
+        let nulls = self.values.nulls().filter(|nulls| nulls.null_count() > 0)?;
+        let Some(picks) = &self.picks else {
+            return Some(nulls.clone());
+        };
+        Some(NullBuffer::new(picked_bits(nulls.inner(), picks)))
+            .filter(|nulls| nulls.null_count() > 0)
+    }
+
+    /// The type must be integral.
+    pub fn integers(&self) -> Integers {
+        let mut values = Vec::with_capacity(self.len());
+        match self.data_type().primitive_width() {
+            Some(4) => self.append_to(&mut values, |value: i32| value.into()),
+            Some(8) => self.append_to(&mut values, |value: i64| value),
+            _ => self.append_to(&mut values, |value: i128| value as i64),
+        }
+        Integers {
+            values,
+            nulls: self.nulls(),
+        }
+    }
+
+    /// As [`Self::integers`], for any column whose values happen to fit, such as wide decimals and counts.
+    pub fn narrowed(&self) -> Option<Integers> {
+        let (mut values, fits) = (Vec::with_capacity(self.len()), std::cell::Cell::new(true));
+        let narrow = |value: i128| {
+            fits.set(fits.get() & (i128::from(value as i64) == value));
+            value as i64
+        };
+        match self.data_type() {
+            data_type if is_integral(data_type) => return Some(self.integers()),
+            DataType::Decimal128(..) => self.append_to(&mut values, narrow),
+            DataType::UInt64 => self.append_to(&mut values, |value: u64| narrow(value.into())),
+            _ => return None,
+        }
+        fits.get().then(|| Integers {
+            values,
+            nulls: self.nulls(),
+        })
+    }
+
+    fn append_to<T: ArrowNativeType, U>(&self, out: &mut Vec<U>, convert: impl Fn(T) -> U) {
+        let bytes = bytes_of(&self.values);
+        let values = bytes.typed_data::<T>();
+        match &self.picks {
+            Some(picks) => out.extend(picks.iter().map(|&row| convert(values[row as usize]))),
+            None => out.extend(values.iter().map(|&value| convert(value))),
+        }
+    }
+
+    /// The values of all the parts in one array. Numbers are copied once.
+    pub(super) fn concatenated(parts: &[&Self]) -> Result<ArrayRef> {
+        fn numbers<T: ArrowNativeType>(parts: &[&LazyColumn], rows: usize) -> Buffer {
+            let mut values = Vec::<T>::with_capacity(rows);
+            parts
+                .iter()
+                .for_each(|part| part.append_to(&mut values, |value: T| value));
+            Buffer::from_vec(values)
+        }
+        let (data_type, rows) = (
+            parts[0].data_type(),
+            parts.iter().map(|part| part.len()).sum(),
+        );
+        let values = match data_type {
+            _ if parts.len() == 1 => return parts[0].gathered(),
+            DataType::Int32 | DataType::Date32 => numbers::<i32>(parts, rows),
+            DataType::Int64 | DataType::Float64 | DataType::Timestamp(..) => {
+                numbers::<i64>(parts, rows)
+            }
+            DataType::Decimal128(..) => numbers::<i128>(parts, rows),
+            _ => {
+                let arrays: Vec<_> = parts.iter().map(|part| part.gathered()).try_collect()?;
+                return Ok(concat(&arrays.iter().map(Arc::as_ref).collect_vec())?);
+            }
+        };
+        let mut nulls = NullBufferBuilder::new(rows);
+        for part in parts {
+            match part.nulls() {
+                Some(part) => nulls.append_buffer(&part),
+                None => nulls.append_n_non_nulls(part.len()),
+            }
+        }
+        primitive_array(data_type, rows, values, nulls.finish())
+    }
+}
+
+fn picked_bits(bits: &BooleanBuffer, picks: &[u32]) -> BooleanBuffer {
+    let (bytes, offset) = (bits.values(), bits.offset());
+    let word = |picks: &[u32]| {
+        picks.iter().enumerate().fold(0_u64, |word, (place, &row)| {
+            let bit = row as usize + offset;
+            word | u64::from(bytes[bit / 8] >> (bit % 8) & 1) << place
+        })
+    };
+    BooleanBuffer::new(
+        Buffer::from_vec(picks.chunks(64).map(word).map(u64::to_le).collect_vec()),
+        0,
+        picks.len(),
+    )
+}

@@ -1,0 +1,14 @@
+//! Rows whose values are gathered only when something reads them.
+//!
+//! A filter or a join says which rows go on by their positions, and copies no column. A column that comes from a
+//! join's table also says so, and then work on it can be done once for each row of that table.
+
+mod batch;
+mod column;
+mod ranges;
+mod runs;
+
+pub(crate) use self::batch::{BATCH_ROWS, LazyBatch, LazyStream};
+pub(crate) use self::column::{Integers, LazyColumn, Picks, bytes_of, is_integral};
+pub(crate) use self::ranges::{positions, within};
+pub(crate) use self::runs::PerRun;

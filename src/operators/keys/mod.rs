@@ -1,0 +1,31 @@
+//! Numbering the distinct keys of joins, groups and windows.
+
+mod any_type;
+mod packing;
+mod router;
+mod table;
+
+pub(super) use self::any_type::Keys;
+pub(super) use self::router::{Router, hashes};
+pub(super) use self::table::{IntegerKeys, MISSING};
+
+/// Sorts rows by their numbers, which are below `count`. Returns where each number's rows start, with the end
+/// last, and the rows.
+pub(super) fn by_number(
+    numbers: impl Iterator<Item = u32> + Clone,
+    count: usize,
+) -> (Vec<u32>, Vec<u32>) {
+    let mut starts = vec![0_u32; count + 2];
+    numbers
+        .clone()
+        .for_each(|number| starts[number as usize + 2] += 1);
+    (2..starts.len()).for_each(|place| starts[place] += starts[place - 1]);
+    let mut rows = vec![0; starts[count + 1] as usize];
+    for (number, row) in numbers.zip(0..) {
+        let next = &mut starts[number as usize + 1];
+        rows[*next as usize] = row;
+        *next += 1;
+    }
+    starts.pop();
+    (starts, rows)
+}
