@@ -1,42 +1,83 @@
-"""TPC-DS beside DuckDB: checks all 99 answers, and times both engines on their own tables."""
+"""TPC-DS or TPC-H beside DuckDB: checks every answer, and times both on their own tables."""
 
 import argparse
-import json
 import math
+import os
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from decimal import Decimal
+from functools import cache
+from multiprocessing import get_context
 from pathlib import Path
 
 import duckdb
-from engine import BINARY, ROOT, THREADS, Refused, Terrane
+from engine import BINARY, THREADS, Terrane, peak_bytes
+from tpc_queries import published, varied
+
+Rows = list[tuple[object, ...]]
+VARIANTS = 2
 
 
-def query_texts() -> dict[int, str]:
-    """The texts that the binary embeds, from the same pinned package."""
-    command = ["cargo", "metadata", "--format-version=1", "--locked"]
-    packages = json.loads(subprocess.check_output(command, cwd=ROOT))["packages"]
-    manifest = next(p["manifest_path"] for p in packages if p["name"] == "datafusion-distributed")
-    folder = Path(manifest).parent / "testdata/tpcds/queries"
-    return {number: (folder / f"q{number}.sql").read_text() for number in range(1, 100)}
-
-
-def load_peer(database: Path, folder: Path) -> duckdb.DuckDBPyConnection:
-    """Gives DuckDB the same rows, in a database of its own."""
-    peer = duckdb.connect(folder / "peer.duckdb", config={"threads": THREADS})
-    with Terrane(database) as ours:
+def write_tpcds(folder: Path, scale: str) -> None:
+    """Runs the README's command, which also leaves the layouts that its queries lead to."""
+    command = [str(BINARY), "tpcds", str(folder / "terrane"), f"--scale={scale}"]
+    print(*re.findall("generated.*", subprocess.check_output(command, text=True)))
+    with Terrane(folder / "terrane") as ours:
         for (table,) in ours.run("SELECT table_name FROM tpcds_loaded").rows():
             ours.run(f"COPY {table} TO '{folder / table}.parquet'")
-            peer.execute(f"CREATE TABLE {table} AS FROM '{folder / table}.parquet'")
-    peer.execute("CHECKPOINT")
-    return peer
 
 
-def same(found: list[list[str]], expected: list[tuple[object, ...]]) -> bool:
-    """Whether the rows are equal. Only floats get a tolerance; another order is reported."""
+def write_tpch(folder: Path, scale: str) -> None:
+    """Generates Parquet files."""
+    generator = Path(sys.executable).with_name("tpchgen-cli")
+    subprocess.run([generator, "parquet", "-s", scale, "--output-dir", folder], check=True)
+
+
+def load(folder: Path, database: str) -> None:
+    """Loads the Parquet files into both engines."""
+    loads = [f"CREATE TABLE {file.stem} AS FROM '{file}'" for file in folder.glob("*.parquet")]
+    started = time.perf_counter()
+    with Terrane(folder / database) as ours:
+        for statement in loads:
+            ours.run(statement)
+    between = time.perf_counter()
+    with duckdb.connect(folder / "peer.duckdb", config={"threads": THREADS}) as peer:
+        peer.execute(";".join([*loads, "CHECKPOINT"]))
+    seconds = between - started, time.perf_counter() - between
+    print("loading from Parquet: terrane {:.1f} s, DuckDB {:.1f} s".format(*seconds))
+
+
+@cache
+def connection(folder: Path) -> duckdb.DuckDBPyConnection:
+    """Opened once, in the peer's own process, whose memory is then its alone."""
+    return duckdb.connect(folder / "peer.duckdb", config={"threads": THREADS})
+
+
+def peer_answer(folder: Path, text: str) -> tuple[Rows, float]:
+    """DuckDB's rows, and its time."""
+    peer, started = connection(folder), time.perf_counter()
+    return peer.execute(text).fetchall(), time.perf_counter() - started
+
+
+@contextmanager
+def prepared(suite: str, scale: str) -> Iterator[Path]:
+    """A folder with both databases."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (write_tpcds if suite == "tpcds" else write_tpch)(folder, scale)
+        load(folder, "reloaded" if suite == "tpcds" else "terrane")
+        yield folder
+
+
+def same(found: list[list[str]], expected: Rows) -> bool:
+    """Whether the rows are equal. Only floats get a tolerance, and ties may be in any order."""
 
     def equal(text: str, value: object) -> bool:
         if value is None or text == "":
@@ -62,50 +103,65 @@ def same(found: list[list[str]], expected: list[tuple[object, ...]]) -> bool:
     return True
 
 
+def summarize(title: str, times: dict[int, tuple[float, float]]) -> None:
+    """Prints the totals, the ratios, and the query that is furthest behind."""
+    ours, theirs = (sum(column) for column in zip(*times.values(), strict=True))
+    ratios = {number: a / b for number, (a, b) in times.items()}
+    worst = max(ratios, key=ratios.__getitem__)
+    print(
+        f"{title}: terrane {ours:.2f} s, DuckDB {theirs:.2f} s; {ours / theirs:.2f} in total,",
+        f"{statistics.geometric_mean(ratios.values()):.2f} in geometric mean,",
+        f"{ratios[worst]:.2f} at worst (q{worst})",
+    )
+
+
 def main() -> None:
     """Exits with status 1 if any answer differs."""
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--suite", choices=["tpcds", "tpch"], default="tpcds")
     parser.add_argument("--scale", default="1")
-    parser.add_argument("--runs", type=int, default=3, help="the best time counts")
     arguments = parser.parse_args()
+    suite, texts = arguments.suite, published(arguments.suite)
+    wrong: list[int] = []
 
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        database = folder / "terrane"
-        load = [str(BINARY), "tpcds", str(database), f"--scale={arguments.scale}", "--queries=1"]
-        output = subprocess.check_output(load, text=True)
-        print(next(line for line in output.splitlines() if line.startswith("generated")))
-        peer = load_peer(database, folder)
+    with (
+        prepared(suite, arguments.scale) as folder,
+        Terrane(folder / "terrane") as ours,
+        ProcessPoolExecutor(1, get_context("spawn")) as peer,
+    ):
 
-        times: list[tuple[float, float]] = []
-        wrong: list[int] = []
-        print("query  terrane ms  DuckDB ms  ratio")
-        with Terrane(database) as ours:
-            for number, text in query_texts().items():
-                our_best = peer_best = math.inf
-                try:
-                    for _ in range(arguments.runs):
-                        answer = ours.run(text)
-                        started = time.perf_counter()
-                        expected = peer.execute(text).fetchall()
-                        peer_best = min(peer_best, time.perf_counter() - started)
-                        our_best = min(our_best, answer.seconds)
-                except Refused as error:
-                    print(f"q{number}: {error}")
-                    wrong.append(number)
-                    continue
-                times.append((our_best, peer_best))
-                ratio = our_best / peer_best
-                print(f"q{number:<5}{our_best * 1e3:11.1f}{peer_best * 1e3:11.1f}{ratio:7.2f}")
-                if not same(answer.rows(), expected):
-                    print(f"     differs: {answer.rows()[:2]} and {expected[:2]}")
-                    wrong.append(number)
+        def both(number: int, text: str) -> tuple[float, float]:
+            answer = ours.run(text)
+            expected, seconds = peer.submit(peer_answer, folder, text).result()
+            if not same(answer.rows(), expected):
+                print(f"q{number} differs: {answer.rows()[:2]} and {expected[:2]}")
+                wrong.append(number)
+            return answer.seconds, seconds
 
-    our_total, peer_total = (sum(column) for column in zip(*times, strict=True))
-    mean = statistics.geometric_mean(a / b for a, b in times)
-    print(f"terrane {our_total:.2f} s, DuckDB {duckdb.__version__} {peer_total:.2f} s")
-    print(f"ratio {our_total / peer_total:.2f} in total, {mean:.2f} in geometric mean")
-    print(f"{99 - len(wrong)} of 99 answers are equal", wrong or "")
+        cold = {number: both(number, text) for number, text in texts.items()}
+        runs = [
+            {number: both(number, varied(suite, text, variant)) for number, text in texts.items()}
+            for variant in range(VARIANTS)
+        ]
+        peaks = ours.peak_bytes(), peak_bytes(peer.submit(os.getpid).result())
+
+    warm = {
+        number: (
+            statistics.mean(run[number][0] for run in runs),
+            statistics.mean(run[number][1] for run in runs),
+        )
+        for number in texts
+    }
+    print("query  terrane ms  DuckDB ms  ratio")
+    for number, (a, b) in warm.items():
+        print(f"q{number:<5}{a * 1e3:11.1f}{b * 1e3:11.1f}{a / b:7.2f}")
+    summarize("published texts, first run in a new process", cold)
+    summarize("other parameters", warm)
+    unchanged = sum(varied(suite, text, 0) == text for text in texts.values())
+    print(f"{unchanged} texts had no parameter to change; DuckDB is {duckdb.__version__}")
+    print("peak memory: terrane {:.2f} GB, DuckDB {:.2f} GB".format(*(p / 1e9 for p in peaks)))
+    answers = (1 + VARIANTS) * len(texts)
+    print(f"{answers - len(wrong)} of {answers} answers are equal", wrong or "")
     sys.exit(bool(wrong))
 
 

@@ -78,6 +78,16 @@ impl LazyBatch {
         )?)
     }
 
+    /// The lasting arrays that the columns pick from, if they all pick the same rows.
+    pub fn common_source(&self) -> Option<(Vec<&ArrayRef>, &Picks)> {
+        let (_, picks) = self.columns.first()?.source()?;
+        let arrays = self
+            .columns
+            .iter()
+            .map(|column| Some(column.source().filter(|(_, own)| own.ptr_eq(picks))?.0));
+        Some((arrays.collect::<Option<_>>()?, picks))
+    }
+
     pub fn projected(&self, places: &[usize]) -> Self {
         Self {
             rows: self.rows,
@@ -189,7 +199,11 @@ impl LazyBatch {
             if column.source().is_some() {
                 bytes += size_of::<u32>() * self.rows;
             } else {
-                let array = terrane_store::compacted_array(&column.gathered()?);
+                let array = match column.picks {
+                    // What it shares with the rest of a scan's rows is no waste, if those come too.
+                    None if self.rows == BATCH_ROWS => column.values.clone(),
+                    _ => terrane_store::compacted_array(&column.gathered()?),
+                };
                 bytes += terrane_store::array_bytes(&array);
                 *column = array.into();
             }

@@ -226,7 +226,7 @@ impl LazyColumn {
     }
 }
 
-fn picked_bits(bits: &BooleanBuffer, picks: &[u32]) -> BooleanBuffer {
+pub(crate) fn picked_bits(bits: &BooleanBuffer, picks: &[u32]) -> BooleanBuffer {
     let (bytes, offset) = (bits.values(), bits.offset());
     let word = |picks: &[u32]| {
         picks.iter().enumerate().fold(0_u64, |word, (place, &row)| {

@@ -9,6 +9,6 @@ mod ranges;
 mod runs;
 
 pub(crate) use self::batch::{BATCH_ROWS, LazyBatch, LazyStream};
-pub(crate) use self::column::{Integers, LazyColumn, Picks, bytes_of, is_integral};
+pub(crate) use self::column::{Integers, LazyColumn, Picks, bytes_of, is_integral, picked_bits};
 pub(crate) use self::ranges::{positions, within};
 pub(crate) use self::runs::PerRun;

@@ -1,15 +1,21 @@
 //! An expression over the columns of a lazy batch.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::SchemaRef;
+use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr_common::physical_expr::is_volatile;
 use itertools::Itertools;
+use parking_lot::Mutex;
 
+use super::Arithmetic;
 use crate::lazy::{LazyBatch, LazyColumn};
+
+/// The longest table whose values are remembered, outside the memory limit.
+const MOST_REMEMBERED_ROWS: usize = 1 << 17;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Formula {
@@ -17,33 +23,122 @@ pub(crate) enum Formula {
         place: usize,
         name: String,
     },
-    /// The expression sees only the columns at `places`, as `schema`, so no others are gathered.
-    Computed {
-        places: Vec<usize>,
+    Computed(Arc<Computed>),
+    /// The general formula serves the batches whose numbers are too large.
+    Narrow {
+        arithmetic: Arc<Arithmetic>,
+        data_type: DataType,
+        general: Box<Formula>,
+    },
+}
+
+/// One of DataFusion's expressions. It sees only its inputs, as `schema`, so no other column is gathered.
+#[derive(Debug)]
+pub(crate) struct Computed {
+    inputs: Vec<Formula>,
+    schema: SchemaRef,
+    expression: Arc<dyn PhysicalExpr>,
+    /// `None` if the same inputs may give another value.
+    memo: Option<Mutex<Memo>>,
+}
+
+/// The values for a join's whole table, worked out once as many of its rows have come by.
+#[derive(Debug, Default)]
+struct Memo {
+    table: Vec<Weak<dyn Array>>,
+    rows_met: usize,
+    /// `Some(None)` if it fails for some row, which the join may never give.
+    values: Option<Option<ArrayRef>>,
+}
+
+impl Computed {
+    pub fn formula(
+        inputs: Vec<Formula>,
         schema: SchemaRef,
         expression: Arc<dyn PhysicalExpr>,
-    },
+    ) -> Formula {
+        let memo = (!is_volatile(&expression)).then(Mutex::default);
+        Formula::Computed(Arc::new(Self {
+            inputs,
+            schema,
+            expression,
+            memo,
+        }))
+    }
+
+    fn of(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<ArrayRef> {
+        let options = RecordBatchOptions::new()
+            .with_row_count(Some(rows))
+            .with_match_field_names(false);
+        self.expression
+            .evaluate(&RecordBatch::try_new_with_options(
+                self.schema.clone(),
+                columns,
+                &options,
+            )?)?
+            .into_array(rows)
+    }
+
+    fn remembered(&self, inputs: &LazyBatch) -> Option<LazyColumn> {
+        let (table, picks) = inputs.common_source()?;
+        let rows = Some(table[0].len()).filter(|&rows| {
+            rows <= MOST_REMEMBERED_ROWS && table.iter().all(|column| column.len() == rows)
+        })?;
+        let mut memo = self.memo.as_ref()?.lock();
+        if memo.table.is_empty()
+            || !memo
+                .table
+                .iter()
+                .zip(&table)
+                .all(|(known, column)| std::ptr::addr_eq(known.as_ptr(), Arc::as_ptr(column)))
+        {
+            *memo = Memo {
+                table: table.iter().map(|&column| Arc::downgrade(column)).collect(),
+                ..Memo::default()
+            };
+        }
+        memo.rows_met += inputs.rows;
+        if memo.values.is_none() && memo.rows_met >= rows {
+            memo.values = Some(self.of(table.into_iter().cloned().collect(), rows).ok());
+        }
+        Some(LazyColumn::lasting(memo.values.clone()??, picks.clone()))
+    }
+
+    fn evaluate(&self, batch: &mut LazyBatch) -> Result<LazyColumn> {
+        let inputs = Formula::evaluate_all(&self.inputs, batch)?;
+        if let Some(column) = self.remembered(&inputs) {
+            return Ok(column);
+        }
+        let gathered = |(input, column): (&Formula, &LazyColumn)| match input {
+            Formula::Column { place, .. } => batch.array(*place),
+            _ => column.gathered(),
+        };
+        Ok(self
+            .of(
+                self.inputs
+                    .iter()
+                    .zip(&inputs.columns)
+                    .map(gathered)
+                    .try_collect()?,
+                inputs.rows,
+            )?
+            .into())
+    }
 }
 
 impl Formula {
     pub fn evaluate(&self, batch: &mut LazyBatch) -> Result<LazyColumn> {
         match self {
             Self::Column { place, .. } => Ok(batch.columns[*place].clone()),
-            Self::Computed {
-                places,
-                schema,
-                expression,
-            } => {
-                let columns = places
-                    .iter()
-                    .map(|&place| batch.array(place))
-                    .try_collect()?;
-                let options = RecordBatchOptions::new()
-                    .with_row_count(Some(batch.rows))
-                    .with_match_field_names(false);
-                let read = RecordBatch::try_new_with_options(schema.clone(), columns, &options)?;
-                Ok(expression.evaluate(&read)?.into_array(batch.rows)?.into())
-            }
+            Self::Computed(computed) => computed.evaluate(batch),
+            Self::Narrow {
+                arithmetic,
+                data_type,
+                general,
+            } => match arithmetic.evaluate(batch) {
+                Some((integers, _)) => Ok(integers.into_array(data_type)?.into()),
+                None => general.evaluate(batch),
+            },
         }
     }
 
@@ -57,13 +152,21 @@ impl Formula {
             columns,
         })
     }
+
+    /// For a reader that takes a decimal's digits as BIGINT too, as `sum` does.
+    pub fn may_give_digits(&mut self) {
+        if let Self::Narrow { data_type, .. } = self {
+            *data_type = DataType::Int64;
+        }
+    }
 }
 
 impl fmt::Display for Formula {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Column { name, .. } => f.write_str(name),
-            Self::Computed { expression, .. } => expression.fmt_sql(f),
+            Self::Computed(computed) => computed.expression.fmt_sql(f),
+            Self::Narrow { general, .. } => write!(f, "narrow({general})"),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The operators that the optimizer's rules choose.
 
+mod arithmetic;
 mod condition;
 mod exec;
 mod formula;
@@ -11,9 +12,10 @@ mod shared;
 mod total;
 mod window;
 
+pub(crate) use self::arithmetic::{Arithmetic, Sign};
 pub(crate) use self::condition::{Condition, Term};
 pub(crate) use self::exec::{OperatorExec, Plan};
-pub(crate) use self::formula::Formula;
+pub(crate) use self::formula::{Computed, Formula};
 pub(crate) use self::group::{Call, Group};
 pub(crate) use self::join::{Join, JoinRules, NullKeys};
 pub(crate) use self::select::{Filter, Select};

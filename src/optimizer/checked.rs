@@ -12,6 +12,7 @@ use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
+use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ReturnFieldArgs, ScalarFunctionArgs,
     ScalarUDF, ScalarUDFImpl, Signature, Volatility,
@@ -83,6 +84,24 @@ fn into_chain(first: Expr) -> (Vec<Operation>, Vec<Expr>) {
         },
         other => (Vec::new(), vec![other]),
     }
+}
+
+/// The plain expression that a call stands for, if it is one of these with only `+`, `-`, `*` and `/`.
+pub(super) fn unchecked(call: &ScalarFunction) -> Option<Expr> {
+    let (chain, mut operands) = (
+        call.func.inner().downcast_ref::<Checked>()?,
+        call.args.iter().cloned(),
+    );
+    chain
+        .operations
+        .iter()
+        .try_fold(operands.next()?, |left, operation| match operation {
+            Operation::Add => Some(left + operands.next()?),
+            Operation::Subtract => Some(left - operands.next()?),
+            Operation::Multiply => Some(left * operands.next()?),
+            Operation::Divide => Some(left / operands.next()?),
+            _ => None,
+        })
 }
 
 /// A decimal literal that is cast to a float, as the nearest float. Arrow's can be one off, and then
@@ -233,7 +252,14 @@ impl Operation {
             }
         };
         if let Some(decimals) = result.as_primitive_opt::<Decimal128Type>() {
-            decimals.validate_decimal_precision(decimals.precision())?;
+            let most = 10_u128.pow(decimals.precision().into());
+            if decimals
+                .values()
+                .iter()
+                .any(|digits| digits.unsigned_abs() >= most)
+            {
+                decimals.validate_decimal_precision(decimals.precision())?;
+            }
         }
         Ok(result)
     }

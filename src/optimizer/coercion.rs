@@ -60,10 +60,26 @@ impl AnalyzerRule for Coercion {
             }
             rewrite_expressions(plan, |expression| coerce(expression, &schema))?
                 .map_data(|plan| TypeCoercionRewriter::new(&schema).coerce_plan(plan))?
-                .map_data(LogicalPlan::recompute_schema)
+                .map_data(|plan| {
+                    if has_its_inputs_fields(&plan) {
+                        Ok(plan)
+                    } else {
+                        plan.recompute_schema()
+                    }
+                })
         });
         Ok(coerced?.data)
     }
+}
+
+/// Then its schema need not be made again, which for a join of many tables is most of this rule's work.
+fn has_its_inputs_fields(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::Join(_) | LogicalPlan::SubqueryAlias(_))
+        && plan
+            .inputs()
+            .into_iter()
+            .flat_map(|input| input.schema().fields())
+            .eq(plan.schema().fields())
 }
 
 pub(super) fn coerce(expression: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, Int64Array};
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::binary;
 use arrow::datatypes::*;
 use datafusion::error::Result;
@@ -34,6 +34,14 @@ pub(super) fn functions() -> [AggregateUDF; 2] {
         .map(|(stock, average)| AggregateUDF::from(ExactSum { stock, average }))
 }
 
+/// Whether it is one of these, which add up a decimal's digits in whatever type they come.
+pub(super) fn takes_digits(function: &AggregateUDF, input: &DataType) -> bool {
+    function
+        .inner()
+        .downcast_ref::<ExactSum>()
+        .is_some_and(|own| own.handles(input))
+}
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct ExactSum {
     stock: Arc<AggregateUDF>,
@@ -50,8 +58,7 @@ impl ExactSum {
         self.handles(input).then(|| Totals {
             input: input.clone(),
             result: call.return_type().clone(),
-            sums: Vec::new(),
-            counts: Vec::new(),
+            groups: Vec::new(),
         })
     }
 
@@ -148,12 +155,13 @@ fn counted(values: &dyn Array, filter: Option<&BooleanArray>) -> Option<NullBuff
         Some(nulls) => NullBuffer::new(filter.values() & nulls.inner()),
         None => NullBuffer::new(filter.values().clone()),
     });
-    NullBuffer::union(values.nulls(), passing.as_ref())
+    NullBuffer::union(values.nulls(), passing.as_ref()).filter(|rows| rows.null_count() > 0)
 }
 
 /// Calls `visit` with the place and the value of each row that counts.
-#[inline]
+#[inline(always)]
 fn for_each(values: &dyn Array, filter: Option<&BooleanArray>, visit: impl FnMut(usize, i128)) {
+    #[inline(always)]
     fn each<T: ArrowPrimitiveType<Native: Into<i128>>>(
         values: &dyn Array,
         rows: Option<NullBuffer>,
@@ -161,7 +169,20 @@ fn for_each(values: &dyn Array, filter: Option<&BooleanArray>, visit: impl FnMut
     ) {
         let values = values.as_primitive::<T>().values();
         match rows {
-            Some(rows) => (rows.valid_indices()).for_each(|row| visit(row, values[row].into())),
+            Some(rows) => {
+                for (mut word, start) in rows
+                    .inner()
+                    .bit_chunks()
+                    .iter_padded()
+                    .zip((0..).step_by(64))
+                {
+                    while word != 0 {
+                        let row = start + word.trailing_zeros() as usize;
+                        visit(row, values[row].into());
+                        word &= word - 1;
+                    }
+                }
+            }
             None => (values.iter().enumerate()).for_each(|(row, &v)| visit(row, v.into())),
         }
     }
@@ -173,12 +194,32 @@ fn for_each(values: &dyn Array, filter: Option<&BooleanArray>, visit: impl FnMut
     }
 }
 
-/// Adds, and notes an overflow for later, to keep branches out of the loop.
-#[inline]
-fn add(sum: &mut i128, value: i128, overflowed: &mut bool) {
-    let (total, wrapped) = sum.overflowing_add(value);
-    *sum = total;
-    *overflowed |= wrapped;
+/// Side by side, so that a row waits for memory once.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(Rust, packed(8))]
+struct Tally {
+    sum: i128,
+    count: i64,
+}
+
+impl Tally {
+    /// An overflow is noted for later, to keep branches out of the loop.
+    #[inline]
+    fn add(&mut self, value: i128, count: i64, overflowed: &mut bool) {
+        let (sum, wrapped) = self.sum.overflowing_add(value);
+        *self = Self {
+            sum,
+            count: self.count + count,
+        };
+        *overflowed |= wrapped;
+    }
+}
+
+fn apart(tallies: &[Tally]) -> (Vec<i128>, Vec<i64>) {
+    (
+        tallies.iter().map(|tally| tally.sum).collect(),
+        tallies.iter().map(|tally| tally.count).collect(),
+    )
 }
 
 /// A sum and a count for each group.
@@ -186,14 +227,12 @@ fn add(sum: &mut i128, value: i128, overflowed: &mut bool) {
 struct Totals {
     input: DataType,
     result: DataType,
-    sums: Vec<i128>,
-    counts: Vec<i64>,
+    groups: Vec<Tally>,
 }
 
 impl Totals {
     fn grow(&mut self, groups: usize) {
-        self.sums.resize(groups, 0);
-        self.counts.resize(groups, 0);
+        self.groups.resize(groups, Tally::default());
     }
 
     fn refuse_if(&self, overflowed: bool) -> Result<()> {
@@ -207,8 +246,11 @@ impl Totals {
         Ok(())
     }
 
-    fn results(&self, sums: Vec<i128>, counts: Vec<i64>) -> Result<ArrayRef> {
-        let present: NullBuffer = counts.iter().map(|&count| count > 0).collect();
+    fn results(&self, tallies: &[Tally]) -> Result<ArrayRef> {
+        let (sums, counts) = apart(tallies);
+        let present = NullBuffer::new(BooleanBuffer::collect_bool(counts.len(), |row| {
+            counts[row] > 0
+        }));
         let sums = Decimal128Array::new(sums.into(), Some(present));
         Ok(match self.result {
             DataType::Float64 => {
@@ -228,7 +270,8 @@ impl Totals {
             DataType::UInt64 => self.narrowed::<UInt64Type>(&sums)?,
             _ => {
                 let sums = sums.with_data_type(self.result.clone());
-                self.refuse_if(sums.validate_decimal_precision(sums.precision()).is_err())?;
+                let most = 10_u128.pow(sums.precision().into());
+                self.refuse_if(sums.values().iter().any(|sum| sum.unsigned_abs() >= most))?;
                 Arc::new(sums)
             }
         })
@@ -244,7 +287,7 @@ impl Totals {
     }
 }
 
-fn state_of(sums: Vec<i128>, counts: Vec<i64>) -> Vec<ArrayRef> {
+fn state_of((sums, counts): (Vec<i128>, Vec<i64>)) -> Vec<ArrayRef> {
     let sums = Decimal128Array::from(sums).with_data_type(TOTAL);
     vec![Arc::new(sums), Arc::new(Int64Array::from(counts))]
 }
@@ -258,10 +301,9 @@ impl GroupsAccumulator for Totals {
         group_count: usize,
     ) -> Result<()> {
         self.grow(group_count);
-        let mut overflowed = false;
+        let (tallies, mut overflowed) = (&mut self.groups[..], false);
         for_each(&values[0], filter, |row, value| {
-            add(&mut self.sums[groups[row]], value, &mut overflowed);
-            self.counts[groups[row]] += 1;
+            tallies[groups[row]].add(value, 1, &mut overflowed)
         });
         self.refuse_if(overflowed)
     }
@@ -269,27 +311,20 @@ impl GroupsAccumulator for Totals {
     fn merge_batch(&mut self, state: &[ArrayRef], groups: &[usize], count: usize) -> Result<()> {
         self.grow(count);
         let counts = state[1].as_primitive::<Int64Type>().values();
-        let mut overflowed = false;
+        let (tallies, mut overflowed) = (&mut self.groups[..], false);
         for_each(&state[0], None, |row, sum| {
-            add(&mut self.sums[groups[row]], sum, &mut overflowed);
-            self.counts[groups[row]] += counts[row];
+            tallies[groups[row]].add(sum, counts[row], &mut overflowed)
         });
         self.refuse_if(overflowed)
     }
 
     fn evaluate(&mut self, emit: EmitTo) -> Result<ArrayRef> {
-        let (sums, counts) = (
-            emit.take_needed(&mut self.sums),
-            emit.take_needed(&mut self.counts),
-        );
-        self.results(sums, counts)
+        let tallies = emit.take_needed(&mut self.groups);
+        self.results(&tallies)
     }
 
     fn state(&mut self, emit: EmitTo) -> Result<Vec<ArrayRef>> {
-        Ok(state_of(
-            emit.take_needed(&mut self.sums),
-            emit.take_needed(&mut self.counts),
-        ))
+        Ok(state_of(apart(&emit.take_needed(&mut self.groups))))
     }
 
     fn convert_to_state(
@@ -301,11 +336,11 @@ impl GroupsAccumulator for Totals {
         for_each(&values[0], filter, |row, value| {
             (sums[row], counts[row]) = (value, 1)
         });
-        Ok(state_of(sums, counts))
+        Ok(state_of((sums, counts)))
     }
 
     fn size(&self) -> usize {
-        self.sums.capacity() * size_of::<i128>() + self.counts.capacity() * size_of::<i64>()
+        self.groups.capacity() * size_of::<Tally>()
     }
 }
 
@@ -320,12 +355,8 @@ struct OneGroup {
 impl OneGroup {
     /// Adds the values if `SIGN` is 1, and takes them away if it is -1.
     fn change<const SIGN: i64>(&mut self, values: &dyn Array) -> Result<()> {
-        let (mut sum, mut count) = (self.totals.sums[0], self.totals.counts[0]);
-        let mut overflowed = false;
-        let mut apply = |value: i128| {
-            add(&mut sum, value * i128::from(SIGN), &mut overflowed);
-            count += SIGN;
-        };
+        let (mut tally, mut overflowed) = (self.totals.groups[0], false);
+        let mut apply = |value: i128| tally.add(value * i128::from(SIGN), SIGN, &mut overflowed);
         match &mut self.distinct {
             None => for_each(values, None, |_, value| apply(value)),
             Some(present) => for_each(values, None, |_, value| {
@@ -339,7 +370,7 @@ impl OneGroup {
                 }
             }),
         }
-        (self.totals.sums[0], self.totals.counts[0]) = (sum, count);
+        self.totals.groups[0] = tally;
         self.totals.refuse_if(overflowed)
     }
 }
@@ -373,16 +404,16 @@ impl Accumulator for OneGroup {
                     &values, &TOTAL,
                 ))]
             }
-            None => vec![total(&self.totals.sums[0]), self.totals.counts[0].into()],
+            None => vec![
+                total(&{ self.totals.groups[0].sum }),
+                { self.totals.groups[0].count }.into(),
+            ],
         })
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
         let totals = &self.totals;
-        ScalarValue::try_from_array(
-            &totals.results(totals.sums.clone(), totals.counts.clone())?,
-            0,
-        )
+        ScalarValue::try_from_array(&totals.results(&totals.groups)?, 0)
     }
 
     fn size(&self) -> usize {

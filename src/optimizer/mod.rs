@@ -13,6 +13,7 @@ mod list_tests;
 mod physical;
 mod repeats;
 mod sliding_sum;
+mod stock_rules;
 mod survey;
 
 use std::sync::Arc;
@@ -75,7 +76,10 @@ pub(crate) async fn optimize(
     state: &mut SessionState,
     snapshot: &Snapshot,
 ) -> crate::Result<Optimized> {
-    let (mut plan, switches) = (state.optimize(&plan)?, Switches::of(state.config_options()));
+    let (mut plan, switches) = (
+        stock_rules::optimize(plan, state)?,
+        Switches::of(state.config_options()),
+    );
     let Some(survey) = Survey::of(&plan)? else {
         return Ok(Optimized {
             plan,
@@ -89,7 +93,7 @@ pub(crate) async fn optimize(
             .unwrap_or_default();
         let estimator = Estimator::of(&survey.scans, state, &samples, snapshot).await?;
         if switches.order_joins {
-            plan = estimator.order_joins(plan)?;
+            plan = estimator.rearrange_joins(plan, &survey)?;
         }
         if switches.group_early {
             plan = estimator.group_early(plan, state)?;
@@ -181,12 +185,23 @@ pub(crate) fn analyze_expression(expression: Expr, schema: &DFSchema) -> Result<
 }
 
 /// The columns that a node's expressions can name.
-fn visible_columns(plan: &LogicalPlan) -> Result<DFSchema> {
+fn visible_columns(plan: &LogicalPlan) -> Result<DFSchemaRef> {
     match plan {
-        LogicalPlan::TableScan(scan) => {
-            DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema())
+        LogicalPlan::TableScan(scan) if scan.projection.is_none() => {
+            Ok(scan.projected_schema.clone())
         }
-        _ => Ok(merge_schema(&plan.inputs())),
+        LogicalPlan::TableScan(scan) => Ok(DFSchema::try_from_qualified_schema(
+            scan.table_name.clone(),
+            &scan.source.schema(),
+        )?
+        .into()),
+        LogicalPlan::Join(join) if join.on.is_empty() && join.filter.is_none() => {
+            Ok(join.schema.clone())
+        }
+        _ => Ok(match plan.inputs()[..] {
+            [input] => input.schema().clone(),
+            ref inputs => merge_schema(inputs).into(),
+        }),
     }
 }
 

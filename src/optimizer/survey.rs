@@ -3,7 +3,7 @@
 
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
-use datafusion::logical_expr::{Join, LogicalPlan};
+use datafusion::logical_expr::{Join, JoinType, LogicalPlan};
 use terrane_store::TableReader;
 
 use crate::table::Scanned;
@@ -12,6 +12,8 @@ use crate::table::Scanned;
 pub(super) struct Survey {
     pub scans: Vec<(Scanned, TableReader)>,
     pub has_join: bool,
+    pub has_outer_join: bool,
+    pub has_semi_join: bool,
 }
 
 impl Survey {
@@ -23,6 +25,8 @@ impl Survey {
                 LogicalPlan::TableScan(scan) => Scanned::with_reader(scan).map(|scanned| survey.scans.push(scanned)).is_some(),
                 LogicalPlan::Join(join) => {
                     survey.has_join = true;
+                    survey.has_outer_join |= join.join_type.is_outer();
+                    survey.has_semi_join |= join.join_type == JoinType::LeftSemi;
                     // A spatial join chooses its sides by what can be indexed.
                     !join.on.is_empty() || !compares_bytes(join)
                 }

@@ -22,6 +22,7 @@ use terrane_spatial::SpatialTypes;
 use terrane_store::View;
 
 use super::Planner;
+use super::mentions::Mentions;
 use super::names::Names;
 use crate::error::refuse;
 use crate::table::{StoredTable, called};
@@ -34,6 +35,8 @@ pub(super) struct Context<'a> {
     pub supplied: Option<Arc<dyn TableProvider>>,
     /// The view whose query is being planned.
     pub view: Option<&'a View>,
+    /// If set, tables have only these columns, and their keys.
+    pub mentions: Option<Mentions>,
     pub names: Mutex<Names>,
     pub depends_on: Mutex<BTreeSet<String>>,
     pub outside: Mutex<Option<String>>,
@@ -57,7 +60,8 @@ impl ContextProvider for Context<'_> {
                 function.create_table_provider_with_args(TableFunctionArgs::new(&arguments, state))
             }
             None if name == "recent" => {
-                Ok(self.as_seen(StoredTable::recent(&arguments, |table| self.stored(table))?)?)
+                let recent = StoredTable::recent(&arguments, |table| self.stored(table))?;
+                Ok(Arc::new(self.as_seen(recent)) as _)
             }
             None if name == "changes" => Ok(self.changes(&arguments)?),
             None => refuse!(Invalid, "there is no table function {name}"),

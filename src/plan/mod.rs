@@ -2,6 +2,7 @@
 
 mod context;
 mod execute;
+mod mentions;
 mod misreadings;
 mod names;
 mod normalize;
@@ -29,6 +30,7 @@ use terrane_sql::Spellings;
 use terrane_store::{Transaction, View};
 
 use self::context::Context;
+use self::mentions::Mentions;
 use self::names::Names;
 use self::normalize::Normalizer;
 pub(crate) use self::relations::{addressed, plain_name, renamed, supplied_table};
@@ -112,12 +114,26 @@ impl<'a> Planner<'a> {
 
         let mut context = self.context(normalizer.names);
         (context.supplied, context.view) = (supplied.table, view);
+        let has_tables = !normalizer.relations.is_empty();
         let stack_bytes = context.open(normalizer.relations, depth).await?;
-        let mut scope = self.scope();
-        scope.set_table_schema(supplied.values_schema);
-        let statement = ast::Statement::Query(Box::new(query));
-        let plan =
-            SqlToRel::new(&context).sql_statement_to_plan_with_context(statement, &mut scope)?;
+        let plan_of = |query, context: &Context| {
+            let (statement, mut scope) = (ast::Statement::Query(Box::new(query)), self.scope());
+            scope.set_table_schema(supplied.values_schema.clone());
+            SqlToRel::new(context).sql_statement_to_plan_with_context(statement, &mut scope)
+        };
+        context.mentions = has_tables.then(|| Mentions::of(&query)).flatten();
+        let plan = match context
+            .mentions
+            .as_ref()
+            .map(|_| plan_of(query.clone(), &context))
+        {
+            Some(Ok(plan)) => plan,
+            // An error is to suggest any of the columns.
+            _ => {
+                context.mentions = None;
+                plan_of(query, &context)?
+            }
+        };
         if matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_)) {
             refuse!(
                 Unsupported,
@@ -249,6 +265,7 @@ impl<'a> Planner<'a> {
             opened: HashMap::new(),
             supplied: None,
             view: None,
+            mentions: None,
             names: Mutex::new(names),
             depends_on: Mutex::default(),
             outside: Mutex::default(),

@@ -13,7 +13,7 @@ use sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, Ident, ObjectName, TableAlias, TableFactor,
 };
 use terrane_sql::{Setting, Spellings};
-use terrane_store::{ColumnId, View};
+use terrane_store::View;
 
 use super::context::Context;
 use super::{Planned, Planner, Supplied};
@@ -225,7 +225,9 @@ impl Context<'_> {
                         .extend(stored_name(snapshot, name).map(str::to_owned));
                     Ok(opened.clone())
                 }
-                None => self.as_seen(self.stored(name)?),
+                None => Ok(Arc::new(
+                    self.as_mentioned(name, self.as_seen(self.stored(name)?)),
+                )),
             },
             Some(schema) => {
                 let rows = system::table(schema, name, snapshot, &self.planner.trace.history);
@@ -250,24 +252,31 @@ impl Context<'_> {
 
     /// The table without the columns that were added after the view, which would change what `*` and its
     /// names mean.
-    pub fn as_seen(&self, stored: StoredTable) -> Result<Arc<dyn TableProvider>> {
-        let (table, stored) = (stored.table().clone(), Arc::new(stored));
-        let columns = &table.definition().columns;
-        let next = self.view.map_or(ColumnId::MAX, |view| {
-            view.next_columns.get(&table.id()).copied().unwrap_or(0)
-        });
-        let seen: Vec<_> = (0..columns.len())
-            .filter(|&place| columns[place].origin.is_none() || columns[place].id < next)
-            .collect();
-        if seen.len() == columns.len() {
-            return Ok(stored);
-        }
-        let scan = LogicalPlanBuilder::scan(
-            TableReference::bare(table.definition().name.to_lowercase()),
-            provider_as_source(stored),
-            None,
-        )?;
-        Ok(Arc::new(ViewTable::new(scan.select(seen)?.build()?, None)))
+    pub fn as_seen(&self, stored: StoredTable) -> StoredTable {
+        let Some(view) = self.view else {
+            return stored;
+        };
+        let table = stored.table().clone();
+        let next = view.next_columns.get(&table.id()).copied().unwrap_or(0);
+        stored.keeping(|id, _| id < next || table.definition().column(id).origin.is_none())
+    }
+
+    /// It keeps its key, which lets a query group by that alone, and some column in any case.
+    fn as_mentioned(&self, name: &str, stored: StoredTable) -> StoredTable {
+        let Some(mentions) = &self.mentions else {
+            return stored;
+        };
+        let (table, schema) = (stored.table().clone(), stored.schema());
+        let is_mentioned = |column: &str| mentions.has(name, column);
+        let mut needs_one = !schema
+            .fields()
+            .iter()
+            .any(|field| is_mentioned(field.name()));
+        stored.keeping(|id, column| {
+            std::mem::take(&mut needs_one)
+                || is_mentioned(column)
+                || table.definition().key.contains(&id)
+        })
     }
 
     pub fn stored(&self, name: &str) -> Result<StoredTable> {

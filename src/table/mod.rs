@@ -121,7 +121,7 @@ impl Scanned {
     pub fn with_reader(scan: &TableScan) -> Option<(Self, TableReader)> {
         let provider = source_as_provider(&scan.source).ok()?;
         let stored = provider.downcast_ref::<StoredTable>()?;
-        let ids = stored.table().definition().column_ids();
+        let ids = &stored.columns;
         let columns = scan.projection.as_ref().map_or_else(
             || ids.clone(),
             |places| {
@@ -146,7 +146,8 @@ impl Scanned {
 #[derive(Debug)]
 pub(crate) struct StoredTable {
     reader: TableReader,
-    /// The table's columns, and after them perhaps the address.
+    columns: Vec<ColumnId>,
+    /// Of those columns, and after them perhaps the address.
     schema: SchemaRef,
     constraints: Constraints,
     trace: Arc<Trace>,
@@ -154,18 +155,49 @@ pub(crate) struct StoredTable {
     window: Option<i64>,
 }
 
+fn key_among(table: &Table, columns: &[ColumnId]) -> Constraints {
+    let key = table
+        .definition()
+        .key
+        .iter()
+        .map(|id| columns.iter().position(|column| column == id));
+    let key = key
+        .collect::<Option<Vec<_>>>()
+        .filter(|key| !key.is_empty());
+    Constraints::new_unverified(Vec::from_iter(key.map(Constraint::PrimaryKey)))
+}
+
 impl StoredTable {
     /// The table with its columns named as in `schema`.
     pub fn new(reader: TableReader, schema: SchemaRef, trace: Arc<Trace>) -> Self {
-        let definition = reader.table().definition();
-        let key: Vec<_> = (definition.key.iter().map(|&id| definition.position(id))).collect();
-        let key = (!key.is_empty()).then_some(Constraint::PrimaryKey(key));
+        let columns = reader.table().definition().column_ids();
         Self {
-            constraints: Constraints::new_unverified(Vec::from_iter(key)),
+            constraints: key_among(reader.table(), &columns),
             reader,
+            columns,
             schema,
             trace,
             window: None,
+        }
+    }
+
+    /// The table with only some columns, which are chosen by id and name.
+    pub fn keeping(self, mut is_kept: impl FnMut(ColumnId, &str) -> bool) -> Self {
+        let all = self
+            .columns
+            .iter()
+            .copied()
+            .zip(self.schema.fields().iter().cloned());
+        let (columns, fields): (Vec<_>, Vec<_>) =
+            all.filter(|(id, field)| is_kept(*id, field.name())).unzip();
+        Self {
+            constraints: key_among(self.table(), &columns),
+            schema: Arc::new(Schema::new_with_metadata(
+                fields,
+                self.schema.metadata().clone(),
+            )),
+            columns,
+            ..self
         }
     }
 
@@ -231,7 +263,8 @@ impl StoredTable {
             })
         });
 
-        let keys = (predicate.as_ref()).and_then(|p| prune::wanted_keys(table, &self.schema, p));
+        let columns = (&self.schema, &self.columns[..]);
+        let keys = (predicate.as_ref()).and_then(|p| prune::wanted_keys(table, columns, p));
         let selection = match (keys, predicate) {
             (Some(keys), _) => {
                 let found = self.reader.locate(&keys).await;
@@ -244,15 +277,12 @@ impl StoredTable {
                 found.dedup();
                 Selection::Rows(found.into())
             }
-            (None, Some(predicate)) => {
-                let columns = (&self.schema, &table.definition().column_ids()[..]);
-                Selection::RowGroups(prune::row_groups(
-                    table,
-                    columns,
-                    predicate,
-                    table.row_groups(),
-                ))
-            }
+            (None, Some(predicate)) => Selection::RowGroups(prune::row_groups(
+                table,
+                columns,
+                predicate,
+                table.row_groups(),
+            )),
             (None, None) => Selection::RowGroups(prune::first_rows(
                 table.row_groups(),
                 limit.filter(|_| filters.is_empty()),

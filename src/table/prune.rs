@@ -21,7 +21,7 @@ const MOST_KEYS: usize = 10_000;
 /// The columns of every key that `predicate` could match, if it names them.
 pub(super) fn wanted_keys(
     table: &Table,
-    schema: &SchemaRef,
+    (schema, columns): (&SchemaRef, &[ColumnId]),
     predicate: &Arc<dyn PhysicalExpr>,
 ) -> Option<Vec<ArrayRef>> {
     let definition = table.definition();
@@ -29,7 +29,7 @@ pub(super) fn wanted_keys(
     let guarantees = LiteralGuarantee::analyze(predicate);
     let mut choices = Vec::new();
     for &id in &definition.key {
-        let field = schema.field(definition.position(id));
+        let field = schema.field(columns.iter().position(|&column| column == id)?);
         let guarantee = guarantees.iter().find(|guarantee| {
             guarantee.guarantee == Guarantee::In && guarantee.column.name() == field.name()
         });

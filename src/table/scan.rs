@@ -66,7 +66,7 @@ impl ScanExec {
         most_partitions: usize,
     ) -> Result<Self> {
         let stored = table.reader.table();
-        let columns = &stored.definition().columns;
+        let columns = &table.columns;
         let source = Source {
             reader: table.reader.clone(),
             bounds: Vec::new(),
@@ -74,7 +74,7 @@ impl ScanExec {
             schema: Arc::new(table.schema.project(projection)?),
             columns: (projection
                 .iter()
-                .filter_map(|&place| Some(columns.get(place)?.id)))
+                .filter_map(|&place| columns.get(place).copied()))
             .collect(),
             address_place: projection.iter().position(|&place| place == columns.len()),
         };

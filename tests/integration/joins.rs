@@ -6,7 +6,8 @@ use terrane::Session;
 
 use crate::fixture::{self, run};
 
-const SWITCHES: [&str; 4] = [
+const SWITCHES: [&str; 5] = [
+    "own_operators",
     "order_joins",
     "filter_by_keys",
     "group_early",

@@ -13,6 +13,7 @@ mod kills;
 mod layouts;
 mod migrations;
 mod mining;
+mod operators;
 mod s3;
 mod scripts;
 mod spatial_files;

@@ -14,6 +14,7 @@ use datafusion::physical_plan::aggregates::order::GroupOrdering;
 use itertools::Itertools;
 
 use super::IntegerKeys;
+use super::examples::Examples;
 use crate::lazy::{Integers, LazyBatch, LazyColumn, Picks, is_integral};
 
 /// The tables whose rows are remembered. A union may bring several in turn.
@@ -22,22 +23,12 @@ const MOST_MEMOS: usize = 8;
 /// Numbers the distinct values of some columns together.
 struct Tuples {
     places: Vec<usize>,
-    values: Box<dyn GroupValues>,
+    values: Distinct,
     /// For a table, one more than the number of each row that has been met.
     memos: Vec<(Vec<ArrayRef>, Vec<u32>)>,
 }
 
-/// The lasting arrays that the columns pick from, if they all pick the same rows.
-fn common_source(batch: &LazyBatch) -> Option<(Vec<&ArrayRef>, &Picks)> {
-    let (_, picks) = batch.columns[0].source()?;
-    let arrays = batch
-        .columns
-        .iter()
-        .map(|column| Some(column.source().filter(|(_, own)| own.ptr_eq(picks))?.0));
-    Some((arrays.collect::<Option<_>>()?, picks))
-}
-
-fn numbered(values: &mut dyn GroupValues, batch: &LazyBatch) -> Result<Vec<usize>> {
+fn interned(values: &mut dyn GroupValues, batch: &LazyBatch) -> Result<Vec<usize>> {
     let (arrays, mut numbers): (Vec<_>, _) = (
         batch
             .columns
@@ -50,8 +41,72 @@ fn numbered(values: &mut dyn GroupValues, batch: &LazyBatch) -> Result<Vec<usize
     Ok(numbers)
 }
 
+/// The distinct values, which are copied only once examples no longer do.
+struct Distinct {
+    examples: Option<Examples>,
+    values: Box<dyn GroupValues>,
+    /// DataFusion numbers a batch's new values in any order. This turns its numbers for the examples into theirs.
+    earlier: Vec<usize>,
+}
+
+impl Distinct {
+    fn number(&mut self, batch: &LazyBatch) -> Result<Vec<usize>> {
+        if let Some(numbers) = self
+            .examples
+            .as_mut()
+            .map(|examples| examples.number(batch))
+            .transpose()?
+            .flatten()
+        {
+            return Ok(numbers);
+        }
+        if let Some(examples) = self.examples.take() {
+            let given: Vec<_> = examples
+                .into_batch()
+                .slices()
+                .map(|rows| interned(&mut *self.values, &rows))
+                .flatten_ok()
+                .try_collect()?;
+            self.earlier = inverse(&given);
+        }
+        Ok(interned(&mut *self.values, batch)?
+            .into_iter()
+            .map(|number| *self.earlier.get(number).unwrap_or(&number))
+            .collect())
+    }
+
+    fn bytes(&self) -> usize {
+        self.values.size()
+            + 8 * self.earlier.len()
+            + self.examples.as_ref().map_or(0, Examples::bytes)
+    }
+
+    /// The values that have these numbers.
+    fn into_batch(mut self, numbers: &[i64]) -> Result<LazyBatch> {
+        let places = inverse(&self.earlier);
+        let picks = numbers
+            .iter()
+            .map(|&number| *places.get(number as usize).unwrap_or(&(number as usize)) as u32)
+            .collect();
+        let all = match self.examples {
+            Some(examples) => examples.into_batch(),
+            None => LazyBatch::of(self.values.len(), self.values.emit(EmitTo::All)?).into_lasting(),
+        };
+        Ok(all.picked(&picks))
+    }
+}
+
+fn inverse(permutation: &[usize]) -> Vec<usize> {
+    let mut inverse = vec![0; permutation.len()];
+    permutation
+        .iter()
+        .enumerate()
+        .for_each(|(from, &to)| inverse[to] = from);
+    inverse
+}
+
 impl Tuples {
-    fn new(places: Vec<usize>, types: &[DataType]) -> Result<Self> {
+    fn new(places: Vec<usize>, types: &[DataType], example: &LazyBatch) -> Result<Self> {
         let fields = places
             .iter()
             .map(|&place| Field::new("", types[place].clone(), true));
@@ -60,16 +115,22 @@ impl Tuples {
             &GroupOrdering::None,
         )?;
         Ok(Self {
+            values: Distinct {
+                examples: Examples::new(&example.projected(&places)),
+                values,
+                earlier: Vec::new(),
+            },
             places,
-            values,
             memos: Vec::new(),
         })
     }
 
     fn number(&mut self, batch: &LazyBatch) -> Result<Vec<i64>> {
         let batch = batch.projected(&self.places);
-        let Some((arrays, picks)) = common_source(&batch) else {
-            return Ok(numbered(&mut *self.values, &batch)?
+        let Some((arrays, picks)) = batch.common_source() else {
+            return Ok(self
+                .values
+                .number(&batch)?
                 .into_iter()
                 .map(|number| number as i64)
                 .collect());
@@ -94,10 +155,7 @@ impl Tuples {
         }
         if !new.is_empty() {
             let new = Picks::from(new);
-            for (&position, number) in new
-                .iter()
-                .zip(numbered(&mut *self.values, &batch.picked(&new))?)
-            {
+            for (&position, number) in new.iter().zip(self.values.number(&batch.picked(&new))?) {
                 memo[picks[position as usize] as usize] = number as u32 + 1;
             }
         }
@@ -110,7 +168,7 @@ impl Tuples {
 
 enum Part {
     Integer(usize),
-    Tuples(Tuples),
+    Tuples(Box<Tuples>),
 }
 
 pub(in crate::operators) struct Keys {
@@ -150,7 +208,7 @@ impl Keys {
             match places[..] {
                 [] => {}
                 [place] if is_integral(&types[place]) => parts.push(Part::Integer(place)),
-                _ => parts.push(Part::Tuples(Tuples::new(places, &types)?)),
+                _ => parts.push(Part::Tuples(Tuples::new(places, &types, example)?.into())),
             }
         }
         Ok(Self {
@@ -168,7 +226,7 @@ impl Keys {
         let own = |part: &Part| match part {
             Part::Integer(_) => 0,
             Part::Tuples(tuples) => {
-                tuples.values.size()
+                tuples.values.bytes()
                     + tuples
                         .memos
                         .iter()
@@ -201,18 +259,13 @@ impl Keys {
                 Part::Integer(place) => {
                     columns[place] = Some(integers.into_array(&self.types[place])?.into())
                 }
-                Part::Tuples(mut tuples) => {
-                    let picks: Picks = integers
-                        .values
-                        .iter()
-                        .map(|&number| number as u32)
-                        .collect();
-                    for (place, values) in tuples
+                Part::Tuples(tuples) => {
+                    for (place, column) in tuples
                         .places
                         .into_iter()
-                        .zip(tuples.values.emit(EmitTo::All)?)
+                        .zip(tuples.values.into_batch(&integers.values)?.columns)
                     {
-                        columns[place] = Some(LazyColumn::lasting(values, picks.clone()));
+                        columns[place] = Some(column);
                     }
                 }
             }

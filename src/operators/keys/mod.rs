@@ -1,6 +1,7 @@
 //! Numbering the distinct keys of joins, groups and windows.
 
 mod any_type;
+mod examples;
 mod packing;
 mod router;
 mod table;

@@ -11,8 +11,6 @@ use itertools::Itertools;
 use crate::lazy::{LazyBatch, LazyColumn, Picks, is_integral};
 
 const SAMPLED_ROWS: usize = 256;
-/// A lasting array is hashed whole if it is no longer than this many batches.
-const MOST_HASHED_BATCHES: usize = 32;
 
 /// A hash of each row, the same for rows that are equal in SQL.
 pub(in crate::operators) fn hashes(
@@ -29,11 +27,37 @@ pub(in crate::operators) fn hashes(
     Ok(hashes)
 }
 
+/// Which of the first `keys` columns has most values in a sample. Integers, being cheaper, count double.
+pub(super) fn most_varied(example: &LazyBatch, keys: usize) -> Result<usize> {
+    let sample = example.picked(
+        &(0..example.rows as u32)
+            .step_by(example.rows.div_ceil(SAMPLED_ROWS).max(1))
+            .collect(),
+    );
+    let merit = |column: &LazyColumn| {
+        let values = hashes(std::slice::from_ref(column), sample.rows, 0)?
+            .into_iter()
+            .unique()
+            .count();
+        Result::<_>::Ok(
+            values
+                * if is_integral(column.data_type()) {
+                    2
+                } else {
+                    1
+                },
+        )
+    };
+    let merits: Vec<_> = sample.columns[..keys].iter().map(merit).try_collect()?;
+    Ok(merits.into_iter().position_max().unwrap_or(0))
+}
+
 /// Goes by one column of the key, which is cheaper than all and spreads as well if it has many values.
 #[derive(Clone)]
 pub(in crate::operators) struct Router {
     column: usize,
     routes: usize,
+    rows_met: usize,
     /// A lasting array, and the route of each of its values.
     memo: Option<(ArrayRef, Vec<u16>)>,
 }
@@ -41,28 +65,9 @@ pub(in crate::operators) struct Router {
 impl Router {
     /// Chooses among the first `keys` columns of `example`, of which there must be one.
     pub fn new(example: &LazyBatch, keys: usize, routes: usize) -> Result<Self> {
-        let sample = example.picked(
-            &(0..example.rows as u32)
-                .step_by(example.rows.div_ceil(SAMPLED_ROWS).max(1))
-                .collect(),
-        );
-        let merit = |column: &LazyColumn| {
-            let values = hashes(std::slice::from_ref(column), sample.rows, 0)?
-                .into_iter()
-                .unique()
-                .count();
-            Result::<_>::Ok(
-                values
-                    * if is_integral(column.data_type()) {
-                        2
-                    } else {
-                        1
-                    },
-            )
-        };
-        let merits: Vec<_> = sample.columns[..keys].iter().map(merit).try_collect()?;
         Ok(Self {
-            column: merits.into_iter().position_max().unwrap_or(0),
+            column: most_varied(example, keys)?,
+            rows_met: 0,
             routes: routes.min(u16::MAX.into()),
             memo: None,
         })
@@ -94,16 +99,17 @@ impl Router {
     /// The rows for each route that has any.
     pub fn split(&mut self, batch: &LazyBatch) -> Result<Vec<(usize, LazyBatch)>> {
         let column = &batch.columns[self.column];
+        // A lasting array is hashed whole once as many rows have been hashed one by one.
+        self.rows_met += batch.rows;
         let is_known = |values: &ArrayRef| {
             self.memo
                 .as_ref()
                 .is_some_and(|(known, _)| Arc::ptr_eq(known, values))
         };
         let routes = match column.source() {
-            Some((values, picks))
-                if is_known(values) || values.len() <= MOST_HASHED_BATCHES * batch.rows =>
-            {
+            Some((values, picks)) if is_known(values) || values.len() <= self.rows_met => {
                 if !is_known(values) {
+                    self.rows_met = 0;
                     self.memo = Some((values.clone(), self.routes_of(&values.clone().into())?));
                 }
                 let (_, memo) = self.memo.as_ref().expect("it was made");

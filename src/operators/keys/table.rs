@@ -18,6 +18,7 @@ const SMALL_ARRAY: usize = 1 << 18;
 const ENTRIES_PER_KEY: usize = 16;
 /// The slots of this many keys are touched first, so that the processor fetches them all at once.
 const TOUCHED_AT_ONCE: usize = 128;
+const FAST_GROWING_SLOTS: usize = 1 << 18;
 const UNCACHED_SLOTS: usize = 1 << 15;
 
 enum Index {
@@ -33,14 +34,24 @@ pub(in crate::operators) struct IntegerKeys {
     index: Index,
 }
 
+#[inline(always)]
+fn mix(value: u64) -> u64 {
+    let product = u128::from(value ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;
+    product as u64 ^ (product >> 64) as u64
+}
+
+#[inline(always)]
+fn tag(hash: u64) -> u32 {
+    (hash.wrapping_mul(0xd6e8_feb8_6659_fd93) >> 32) as u32
+}
+
+fn tags_of_words(words: &[u64]) -> Vec<u32> {
+    words.iter().map(|&word| tag(mix(word))).collect()
+}
+
 fn tags_of(words: &Words) -> Vec<u32> {
-    let mix = |value: u64| {
-        let product = u128::from(value ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;
-        product as u64 ^ (product >> 64) as u64
-    };
-    let tag = |hash: u64| (hash.wrapping_mul(0xd6e8_feb8_6659_fd93) >> 32) as u32;
     match &words[..] {
-        [only] => only.iter().map(|&word| tag(mix(word))).collect(),
+        [only] => tags_of_words(only),
         _ => (0..words[0].len())
             .map(|row| tag(words.iter().fold(0, |hash, word| mix(hash ^ word[row]))))
             .collect(),
@@ -73,6 +84,33 @@ fn touch(slots: &[u64], tags: &[u32]) {
                 .fold(0, |all, &tag| all ^ slots[home(tag, slots.len())]),
         );
     }
+}
+
+/// The number of each row. `is_key` takes a number and a row, and `add` gives how many keys there are then.
+#[inline(always)]
+fn inserted<K: ?Sized>(
+    slots: &mut [u64],
+    tags: &[u32],
+    keys: &mut K,
+    is_key: impl Fn(&K, usize, usize) -> bool,
+    add: impl Fn(&mut K, usize) -> usize,
+) -> Vec<u32> {
+    let mut numbers = vec![0; tags.len()];
+    for (start, tags) in (0..)
+        .step_by(TOUCHED_AT_ONCE)
+        .zip(tags.chunks(TOUCHED_AT_ONCE))
+    {
+        touch(slots, tags);
+        for (row, &tag) in (start..).zip(tags) {
+            let (place, mut number) = seek(slots, tag, |number| is_key(keys, number, row));
+            if number == MISSING {
+                number = add(keys, row) as u32 - 1;
+                slots[place] = u64::from(tag) << 32 | u64::from(number + 1);
+            }
+            numbers[row] = number;
+        }
+    }
+    numbers
 }
 
 /// A table of `size` slots with these in it.
@@ -141,26 +179,34 @@ impl IntegerKeys {
                 return Ok(numbers.collect());
             }
         };
-        let mut numbers = Vec::with_capacity(rows);
-        for tags in tags_of(&words).chunks(TOUCHED_AT_ONCE) {
-            touch(slots, tags);
-            for (row, &tag) in (numbers.len()..).zip(tags) {
-                let (place, mut number) = seek(slots, tag, |number| {
+        Ok(match (&mut keys[..], &words[..]) {
+            ([keys], [words]) => inserted(
+                slots,
+                &tags_of_words(words),
+                keys,
+                |keys, number, row| keys[number] == words[row],
+                |keys, row| {
+                    keys.push(words[row]);
+                    keys.len()
+                },
+            ),
+            (keys, _) => inserted(
+                slots,
+                &tags_of(&words),
+                keys,
+                |keys, number, row| {
                     keys.iter()
                         .zip(&words)
                         .all(|(key, word)| key[number] == word[row])
-                });
-                if number == MISSING {
-                    number = keys[0].len() as u32;
+                },
+                |keys, row| {
                     keys.iter_mut()
                         .zip(&words)
                         .for_each(|(key, word)| key.push(word[row]));
-                    slots[place] = u64::from(tag) << 32 | u64::from(number + 1);
-                }
-                numbers.push(number);
-            }
-        }
-        Ok(numbers)
+                    keys[0].len()
+                },
+            ),
+        })
     }
 
     fn make_room(&mut self, keys: usize, is_repacked: bool) {
@@ -172,6 +218,12 @@ impl IntegerKeys {
         if has_room && !is_repacked {
             return;
         }
+        // A small table that keeps growing skips a size.
+        let size = if !has_room && size <= FAST_GROWING_SLOTS {
+            2 * size
+        } else {
+            size
+        };
         let entries = 1_usize
             .checked_shl(self.packing.bits)
             .filter(|&entries| entries <= SMALL_ARRAY.max(keys * ENTRIES_PER_KEY));

@@ -18,6 +18,7 @@ use itertools::Itertools;
 
 use super::estimate::Estimator;
 use super::order::inner_join;
+use crate::optimizer::checked::unchecked;
 
 /// It pays if there are expected to be at least this many rows in a group.
 const LEAST_ROWS_PER_GROUP: f64 = 2.0;
@@ -41,8 +42,12 @@ fn cannot_fail(expression: &Expr, schema: &DFSchema) -> bool {
                     .is_ok_and(|from| from.is_numeric())
                 && cannot_fail(&cast.expr, schema)
         }
-        Expr::ScalarFunction(call) if call.name() == "checked[/]" => {
-            matches!(&call.args[..], [dividend, Expr::Literal(ScalarValue::Float64(Some(divisor)), _)] if *divisor != 0.0 && cannot_fail(dividend, schema))
+        Expr::ScalarFunction(call) => {
+            unchecked(call).is_some_and(|plain| cannot_fail(&plain, schema))
+        }
+        Expr::BinaryExpr(binary) if binary.op == Operator::Divide => {
+            matches!(*binary.right, Expr::Literal(ScalarValue::Float64(Some(divisor)), _) if divisor != 0.0)
+                && cannot_fail(&binary.left, schema)
         }
         Expr::BinaryExpr(binary) => {
             matches!(

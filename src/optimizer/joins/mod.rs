@@ -3,17 +3,20 @@
 
 mod early_groups;
 mod estimate;
-
 mod order;
+mod outer;
+mod semi;
 
 use std::collections::HashMap;
 
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
 use terrane_store::{Snapshot, TableReader};
 
 pub(super) use self::estimate::Estimator;
 
+use super::survey::Survey;
 use crate::Result;
 use crate::table::{Samples, Scanned};
 
@@ -36,5 +39,15 @@ impl<'a> Estimator<'a> {
             tables.insert(table, samples.of(&mentions[0].1, &columns, snapshot).await?);
         }
         Ok(Self::new(state, tables))
+    }
+
+    pub fn rearrange_joins(&self, mut plan: LogicalPlan, survey: &Survey) -> Result<LogicalPlan> {
+        if survey.has_outer_join {
+            plan = outer::narrow_outer_joins(plan)?;
+        }
+        if survey.has_semi_join {
+            plan = self.lower_semi_joins(plan)?;
+        }
+        Ok(self.order_joins(plan)?)
     }
 }

@@ -279,7 +279,7 @@ impl<'a> Ordering<'a> {
 }
 
 impl Estimator<'_> {
-    pub fn order_joins(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+    pub(super) fn order_joins(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         Ok(self.ordered(plan)?.0)
     }
 

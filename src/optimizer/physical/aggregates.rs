@@ -13,6 +13,7 @@ use super::formulas::{named_as, place_of};
 use super::sideways::Sideways;
 use super::{Planner, partitions};
 use crate::operators::{Call, Group, OperatorExec, Plan, Total};
+use crate::optimizer::exact_sum::takes_digits;
 
 fn call_of(aggregate: &Expr) -> Option<&AggregateFunction> {
     match aggregate {
@@ -24,6 +25,22 @@ fn call_of(aggregate: &Expr) -> Option<&AggregateFunction> {
         }
         _ => None,
     }
+}
+
+/// `sum(CASE WHEN test THEN column END)` is taken as `sum(column) FILTER (WHERE test)`, which copies nothing.
+fn arguments_and_filter(call: &AggregateFunction) -> (&[Expr], Option<&Expr>) {
+    if let ([Expr::Case(case)], None, "sum" | "avg" | "count") =
+        (&call.params.args[..], &call.params.filter, call.func.name())
+        && let (None, [(test, value)]) = (&case.expr, &case.when_then_expr[..])
+        && case
+            .else_expr
+            .as_ref()
+            .is_none_or(|other| other.as_literal().is_some_and(|other| other.is_null()))
+        && matches!(**value, Expr::Column(_))
+    {
+        return (std::slice::from_ref(value), Some(test));
+    }
+    (&call.params.args, call.params.filter.as_deref())
 }
 
 /// The place of the expression in the list, to which it is added if need be.
@@ -125,14 +142,23 @@ impl Planner<'_> {
         for ((whole, call), field) in aggregate.aggr_expr.iter().zip(written).zip(fields) {
             calls.push(self.call(
                 whole,
-                (&call.params.args, call.params.filter.as_deref()),
+                arguments_and_filter(call),
                 &mut arguments,
                 (logical, &physical),
                 field.name(),
             )?);
         }
-        let (formulas, mut types) =
+        let (mut formulas, mut types) =
             self.formulas(keys.iter().copied().chain(arguments), logical, &physical)?;
+        for (place, formula) in formulas[keys.len()..].iter_mut().enumerate() {
+            if calls
+                .iter()
+                .filter(|call| call.arguments.contains(&place))
+                .all(|call| takes_digits(call.function.fun(), &types[keys.len() + place]))
+            {
+                formula.may_give_digits();
+            }
+        }
         types.truncate(keys.len());
         types.extend(
             sets.iter()

@@ -1,19 +1,22 @@
-//! Expressions and conditions, as our operators take them.
+//! Expressions, as our operators take them.
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::DFSchema;
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema};
 use datafusion::error::Result;
-use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Expr, Operator};
+use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::physical_expr::create_physical_expr;
-use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 
 use super::Planner;
-use crate::lazy::is_integral;
-use crate::operators::{Condition, Formula, Term};
+use super::arithmetic::Translator;
+use crate::operators::{Arithmetic, Computed, Formula};
+use crate::optimizer::checked::unchecked;
+
+/// Each part that is searched for arithmetic has its type found afresh.
+const MOST_SEARCHED_PARTS: usize = 32;
 
 pub(super) fn place_of(expression: &Expr, schema: &DFSchema) -> Option<usize> {
     match expression {
@@ -52,31 +55,13 @@ pub(super) fn types_of(schema: &Schema) -> Vec<DataType> {
         .collect()
 }
 
-/// The column that a term compares with a whole number, and the least and the greatest value that pass.
-pub(super) fn range_of(term: &Expr, schema: &DFSchema) -> Option<(usize, i64, i64)> {
-    let Expr::BinaryExpr(comparison) = term else {
-        return None;
-    };
-    let (place, value) = (
-        place_of(&comparison.left, schema)?,
-        comparison.right.as_literal()?,
-    );
-    let number = match *value {
-        _ if value.data_type() != *schema.field(place).data_type() => return None,
-        ScalarValue::Int32(number) | ScalarValue::Date32(number) => number?.into(),
-        ScalarValue::Int64(number) | ScalarValue::TimestampMicrosecond(number, _) => number?,
-        ScalarValue::UInt64(number) => number?.try_into().ok()?,
-        ScalarValue::Decimal128(number, ..) => number?.try_into().ok()?,
-        _ => return None,
-    };
-    Some(match comparison.op {
-        Operator::Eq => (place, number, number),
-        Operator::Lt => (place, i64::MIN, number.checked_sub(1)?),
-        Operator::LtEq => (place, i64::MIN, number),
-        Operator::Gt => (place, number.checked_add(1)?, i64::MAX),
-        Operator::GtEq => (place, number, i64::MAX),
-        _ => return None,
-    })
+/// Whether it computes all of its operands for every row.
+fn is_eager(expression: &Expr) -> bool {
+    match expression {
+        Expr::BinaryExpr(binary) => !binary.op.is_logic_operator(),
+        Expr::ScalarFunction(call) => unchecked(call).is_some(),
+        other => matches!(other, Expr::Alias(_) | Expr::Cast(_)),
+    }
 }
 
 impl Planner<'_> {
@@ -87,34 +72,99 @@ impl Planner<'_> {
         logical: &DFSchema,
         physical: &Schema,
     ) -> Result<(Formula, DataType)> {
-        if let Some(place) = place_of(expression, logical) {
-            let field = physical.field(place);
-            return Ok((
-                Formula::Column {
-                    place,
-                    name: logical.field(place).name().clone(),
-                },
-                field.data_type().clone(),
-            ));
+        let translator = Translator {
+            planner: self,
+            logical,
+            physical,
+        };
+        let narrow = |expression: &Expr, arithmetic: Arithmetic| {
+            let (general, data_type) = self.general_formula(expression, logical, physical)?;
+            let is_as_planned = data_type == expression.get_type(logical)?;
+            let formula = if is_as_planned {
+                Formula::Narrow {
+                    arithmetic: arithmetic.into(),
+                    data_type: data_type.clone(),
+                    general: general.into(),
+                }
+            } else {
+                general
+            };
+            Result::<_>::Ok((formula, data_type))
+        };
+        if let Some(arithmetic) = translator.whole(expression) {
+            return narrow(expression, arithmetic);
+        } else if !is_eager(expression) {
+            return self.general_formula(expression, logical, physical);
         }
-        let places: Vec<_> = expression
+        // Such parts of a quotient or a comparison become its inputs.
+        let (mut parts, mut budget) = (Vec::new(), MOST_SEARCHED_PARTS);
+        let rest = expression.clone().transform_down(|part| {
+            budget = budget.saturating_sub(1);
+            let Some(arithmetic) = translator.whole(&part).filter(|tree| !matches!(tree, Arithmetic::Fitted(operand, _) if matches!(**operand, Arithmetic::Input(_)))) else {
+                let next = if is_eager(&part) && budget > 0 { TreeNodeRecursion::Continue } else { TreeNodeRecursion::Jump };
+                return Ok(Transformed::new(part, false, next));
+            };
+            let ((formula, data_type), name) = (narrow(&part, arithmetic)?, format!("({part})#{}", parts.len()));
+            parts.push((formula, Arc::new(Field::new(&name, data_type, true))));
+            Ok(Transformed::new(Column::new_unqualified(name).into(), true, TreeNodeRecursion::Jump))
+        })?;
+        self.computed(&rest.data, parts, logical, physical)
+    }
+
+    /// As DataFusion computes it.
+    pub(super) fn general_formula(
+        &self,
+        expression: &Expr,
+        logical: &DFSchema,
+        physical: &Schema,
+    ) -> Result<(Formula, DataType)> {
+        self.computed(expression, Vec::new(), logical, physical)
+    }
+
+    /// The expression may also name `parts`.
+    fn computed(
+        &self,
+        expression: &Expr,
+        parts: Vec<(Formula, FieldRef)>,
+        logical: &DFSchema,
+        physical: &Schema,
+    ) -> Result<(Formula, DataType)> {
+        let column = |place: usize| Formula::Column {
+            place,
+            name: logical.field(place).name().clone(),
+        };
+        if let Some(place) = place_of(expression, logical) {
+            return Ok((column(place), physical.field(place).data_type().clone()));
+        }
+        let read = expression
             .column_refs()
             .into_iter()
+            .filter(|column| parts.iter().all(|(_, field)| *field.name() != column.name));
+        let places: Vec<_> = read
             .map(|column| logical.index_of_column(column))
             .try_collect()?;
-        let places = places.into_iter().sorted().dedup().collect_vec();
-        let fields = places.iter().map(|&place| {
+        let columns = places.into_iter().sorted().dedup().map(|place| {
             let (table, field) = logical.qualified_field(place);
             (
-                table.cloned(),
-                Arc::new(
-                    Field::clone(field)
-                        .with_data_type(physical.field(place).data_type().clone())
-                        .with_nullable(true),
+                column(place),
+                (
+                    table.cloned(),
+                    Arc::new(
+                        Field::clone(field)
+                            .with_data_type(physical.field(place).data_type().clone())
+                            .with_nullable(true),
+                    ),
                 ),
             )
         });
-        let read = DFSchema::new_with_metadata(fields.collect(), Default::default())?;
+        let (inputs, fields) = columns
+            .chain(
+                parts
+                    .into_iter()
+                    .map(|(formula, field)| (formula, (None, field))),
+            )
+            .unzip();
+        let read = DFSchema::new_with_metadata(fields, Default::default())?;
         let expression = create_physical_expr(
             expression,
             &read,
@@ -123,11 +173,7 @@ impl Planner<'_> {
         )?;
         let data_type = expression.data_type(read.as_arrow())?;
         Ok((
-            Formula::Computed {
-                places,
-                schema: read.inner().clone(),
-                expression,
-            },
+            Computed::formula(inputs, read.inner().clone(), expression),
             data_type,
         ))
     }
@@ -142,35 +188,5 @@ impl Planner<'_> {
             .into_iter()
             .map(|expression| self.formula(expression, logical, physical))
             .collect()
-    }
-
-    /// Ranges come first: they are quickest, and cannot fail.
-    pub(super) fn condition(
-        &self,
-        predicate: &Expr,
-        logical: &DFSchema,
-        physical: &Schema,
-    ) -> Result<Condition> {
-        let (mut ranges, mut others) = (Vec::<(usize, i64, i64)>::new(), Vec::new());
-        for term in split_conjunction(predicate) {
-            match range_of(term, logical)
-                .filter(|&(place, ..)| is_integral(physical.field(place).data_type()))
-            {
-                None => others.push(Term::Other(self.formula(term, logical, physical)?.0)),
-                Some((place, least, most)) => {
-                    match ranges.iter_mut().find(|range| range.0 == place) {
-                        Some(range) => *range = (place, range.1.max(least), range.2.min(most)),
-                        None => ranges.push((place, least, most)),
-                    }
-                }
-            }
-        }
-        let ranges = ranges.into_iter().map(|(place, least, most)| Term::Within {
-            place,
-            name: logical.field(place).name().clone(),
-            least,
-            most,
-        });
-        Ok(Condition(ranges.chain(others).collect()))
     }
 }

@@ -4,6 +4,8 @@
 //! they are divided, so there is nothing for DataFusion's physical rules to do, and they are not run.
 
 mod aggregates;
+mod arithmetic;
+mod conditions;
 mod explain;
 mod formulas;
 mod joins;

@@ -14,7 +14,8 @@ use datafusion::physical_planner::create_window_expr_with_name;
 use itertools::Itertools;
 
 use super::aggregates::listed;
-use super::formulas::{named_as, range_of, types_of};
+use super::conditions::range_of;
+use super::formulas::{named_as, types_of};
 use super::sideways::Sideways;
 use super::{Planner, partitions};
 use crate::operators::{self, FrameEnd, Leaders, OperatorExec, Plan, WindowFunction, WindowRules};
