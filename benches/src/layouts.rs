@@ -34,14 +34,10 @@ async fn wide_table(folder: &Path, background: bool) -> Result<(Database, Sessio
 /// them from one row group. With `updates`, the tenth updates three columns.
 fn workload(seed: u64, updates: bool) -> Vec<String> {
     let random = &mut StdRng::seed_from_u64(seed);
-    let shared = (1..COLUMNS).choose_multiple(random, 6);
+    let shared = (1..COLUMNS).sample(random, 6);
     let sets = (6..=10).map(|size| {
-        let own = (1..COLUMNS).choose_multiple(random, size - 2);
-        let set = shared
-            .choose_multiple(random, 2)
-            .copied()
-            .chain(own)
-            .unique();
+        let own = (1..COLUMNS).sample(random, size - 2);
+        let set = shared.sample(random, 2).copied().chain(own).unique();
         set.map(|column| format!("max(c{column} + 0e0)")).join(", ")
     });
     let sets = sets.collect_vec();

@@ -75,7 +75,10 @@ async fn run(session: &mut Session, sql: &str) -> Result<Vec<f64>> {
 }
 
 fn resident_bytes() -> u64 {
-    let (mut system, id) = (System::new(), sysinfo::Pid::from_u32(std::process::id()));
+    let (mut system, id) = (
+        System::new().expect("the system tells of its processes"),
+        sysinfo::Pid::from_u32(std::process::id()),
+    );
     system.refresh_processes(ProcessesToUpdate::Some(&[id]), false);
     system.process(id).map_or(0, |process| process.memory())
 }

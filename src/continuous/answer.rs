@@ -112,7 +112,7 @@ pub(super) struct Answer {
     types: Vec<DataType>,
     codec: Codec,
     /// A serial for each copy of a row.
-    serials: HashMap<Box<[u8]>, SmallVec<[i64; 1]>>,
+    serials: HashMap<Vec<u8>, SmallVec<i64, 1>>,
     next_serial: i64,
 }
 

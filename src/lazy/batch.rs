@@ -31,7 +31,7 @@ impl From<RecordBatch> for LazyBatch {
 
 /// Works out new picks once for all the columns that had the same.
 #[derive(Default)]
-struct Repicked<'a>(SmallVec<[(&'a Picks, Picks); 4]>);
+struct Repicked<'a>(SmallVec<(&'a Picks, Picks), 4>);
 
 impl<'a> Repicked<'a> {
     fn of(&mut self, old: &'a Picks, make: impl FnOnce() -> Picks) -> Picks {

@@ -179,9 +179,11 @@ impl DatabaseBuilder {
     }
 }
 
-/// The machine's memory, or the container's if that is less.
+/// The machine's memory, or the container's if that is less. A system that does not tell is taken to have 4 GiB.
 fn machine_memory() -> u64 {
-    let mut system = System::new();
+    let Ok(mut system) = System::new() else {
+        return 4 << 30;
+    };
     system.refresh_memory();
     let container = system.cgroup_limits().map(|limits| limits.total_memory);
     container.unwrap_or(u64::MAX).min(system.total_memory())

@@ -126,7 +126,7 @@ impl Pair {
     fn columns(&mut self, least: usize, most: usize) -> Vec<&'static str> {
         let count = self.chance.random_range(least..=most);
         COLUMNS
-            .choose_multiple(&mut self.chance, count)
+            .sample(&mut self.chance, count)
             .map(|(name, _)| *name)
             .collect()
     }
@@ -146,7 +146,7 @@ impl Pair {
     async fn group(&mut self) {
         let (keys, relation) = (self.columns(0, 3), self.relation());
         let calls = AGGREGATES
-            .choose_multiple(&mut self.chance, 3)
+            .sample(&mut self.chance, 3)
             .copied()
             .collect_vec();
         let all = keys.join(", ");

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use anyhow::Result;
-use comfy_table::{CellAlignment, ContentArrangement};
+use comfy_table::{CellAlignment, ContentArrangement, ContentLineStyle, LineStyle, TableStyle};
 use itertools::Itertools;
 use terrane::arrow::array::RecordBatch;
 use terrane::arrow::datatypes::SchemaRef;
@@ -11,7 +11,12 @@ use terrane::{column_type_name, formatter, with_geometries_as_text};
 
 /// The rows shown at each end of a long result on a terminal.
 const ROWS_AT_EACH_END: usize = 20;
-const STYLE: &str = "││──├─┼┤│    ┬┴┌┐└┘";
+const STYLE: TableStyle = TableStyle::new()
+    .top_border(LineStyle::new('┌', '─', '┬', '┐'))
+    .header_lines(ContentLineStyle::new('│', '│', '│'))
+    .header_separator(LineStyle::new('├', '─', '┼', '┤'))
+    .content_lines(ContentLineStyle::new('│', '│', '│'))
+    .bottom_border(LineStyle::new('└', '─', '┴', '┘'));
 
 pub struct Table {
     schema: SchemaRef,
@@ -63,7 +68,7 @@ impl Table {
         };
         let mut table = comfy_table::Table::new();
         table
-            .load_preset(STYLE)
+            .load_style(STYLE)
             .set_header(fields.iter().map(heading));
         if self.on_terminal && table.width().is_some_and(|width| width > 0) {
             table.set_content_arrangement(ContentArrangement::Dynamic);

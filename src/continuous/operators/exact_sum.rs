@@ -16,11 +16,11 @@ pub(super) struct ExactSum {
 
 /// Doubles whose bits do not overlap, the smallest first.
 #[derive(Clone, Default)]
-struct Expansion(SmallVec<[f64; 2]>);
+struct Expansion(SmallVec<f64, 2>);
 
 impl Expansion {
     fn add(&mut self, mut value: f64) {
-        self.0.retain(|part| {
+        self.0.retain_mut(|part| {
             let sum = value + *part;
             let theirs = sum - value;
             (value, *part) = (sum, (value - (sum - theirs)) + (*part - theirs));

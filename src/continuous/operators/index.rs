@@ -87,7 +87,7 @@ impl KeyColumns {
 /// The slots that have each key, and each slot's place among them.
 #[derive(Default)]
 pub(in crate::continuous) struct ByKey {
-    slots: HashMap<Box<[u8]>, SmallVec<[u32; 2]>>,
+    slots: HashMap<Vec<u8>, SmallVec<u32, 2>>,
     places: Vec<u32>,
 }
 
@@ -96,7 +96,7 @@ const FEW_MATCHES: usize = 16;
 
 /// For an object's slot, the slots of the subscriptions that it matches, if they are known. An object that
 /// moves then needs no search at its old place.
-pub(in crate::continuous) type Matches = Vec<Option<SmallVec<[u32; 4]>>>;
+pub(in crate::continuous) type Matches = Vec<Option<SmallVec<u32, 4>>>;
 
 /// Sides are 0 for the left and 1 for the right.
 pub(in crate::continuous) enum Index {

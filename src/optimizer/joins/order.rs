@@ -262,8 +262,8 @@ impl<'a> Ordering<'a> {
     fn join_all(mut self, mut parts: Vec<Part>) -> Result<Part> {
         while parts.len() > 1 {
             let pairs = (0..parts.len())
-                .tuple_combinations()
-                .map(|(a, b)| (self.cost(&parts[a], &parts[b]), a, b));
+                .array_combinations()
+                .map(|[a, b]| (self.cost(&parts[a], &parts[b]), a, b));
             let (_, a, b) = pairs
                 .min_by(|(x, ..), (y, ..)| x.0.cmp(&y.0).then(x.1.total_cmp(&y.1)))
                 .expect("there are two");

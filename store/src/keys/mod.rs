@@ -79,7 +79,7 @@ impl Entry {
 #[derive(Debug, Default)]
 pub(crate) struct KeyIndex {
     integers: HashMap<i64, Entry>,
-    bytes: HashMap<SmallVec<[u8; 24]>, Entry>,
+    bytes: HashMap<SmallVec<u8, 24>, Entry>,
 }
 
 impl KeyIndex {
@@ -113,7 +113,7 @@ impl KeyIndex {
         match keys {
             Keys::Integers(keys) => self.integers.entry(keys[row]).or_insert(Entry::VACANT),
             Keys::Bytes(keys) => (self.bytes)
-                .entry(SmallVec::from_slice(keys.row(row).data()))
+                .entry(SmallVec::from(keys.row(row).data()))
                 .or_insert(Entry::VACANT),
         }
     }

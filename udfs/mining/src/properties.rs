@@ -197,7 +197,7 @@ fn random_baskets(
     pattern_length: usize,
 ) -> Vec<Basket> {
     let patterns = (0..4)
-        .map(|_| (0..items).choose_multiple(random, pattern_length))
+        .map(|_| (0..items).sample(random, pattern_length))
         .collect_vec();
     let basket = |_| {
         let pattern = patterns.choose(random).unwrap();

@@ -58,7 +58,9 @@ impl Kind {
     pub(crate) fn with_dims(name: &str) -> Option<(Self, Dims)> {
         Self::ALL.into_iter().find_map(|kind| {
             let (start, rest) = name.split_at_checked(kind.name().len())?;
-            Some((kind, Dims::named(rest)?)).filter(|_| start.eq_ignore_ascii_case(kind.name()))
+            start
+                .eq_ignore_ascii_case(kind.name())
+                .then_some((kind, Dims::named(rest)?))
         })
     }
 

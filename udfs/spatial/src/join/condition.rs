@@ -95,7 +95,7 @@ fn side_of(expression: &Expression, filter: &JoinFilter) -> Option<JoinSide> {
     {
         _ if is_volatile(expression) => None,
         Ok(side) => Some(side),
-        Err(differing) => differing.is_none().then_some(JoinSide::None),
+        Err(differing) => differing.0.is_none().then_some(JoinSide::None),
     }
 }
 

@@ -25,7 +25,7 @@ enum RayKind {
 #[derive(Debug)]
 pub(super) struct Star {
     centre: Coord,
-    pub rays: SmallVec<[Ray; 4]>,
+    pub rays: SmallVec<Ray, 4>,
     /// Of the centre.
     pub location: Location,
     /// Whether polygons are all around.

@@ -48,7 +48,7 @@ pub enum Rule {
 #[derive(Clone, Debug, Default)]
 struct Member {
     rectangle: Rectangle,
-    keywords: SmallVec<[u32; 4]>,
+    keywords: SmallVec<u32, 4>,
     category: u32,
     place: u32,
 }

@@ -88,7 +88,7 @@ pub(super) struct Grid {
     few: Vec<Entry>,
     floor: Option<i32>,
     /// Those in use, each with its number of entries.
-    levels: SmallVec<[(i32, u32); 3]>,
+    levels: SmallVec<(i32, u32), 3>,
     cells: HashTable<(Cell, Vec<Entry>)>,
     hasher: DefaultHashBuilder,
     count: usize,
@@ -177,7 +177,7 @@ impl Grid {
             remove(&mut self.few);
             return;
         };
-        self.levels.retain(|(used, count)| {
+        self.levels.retain_mut(|(used, count)| {
             *count -= u32::from(*used == level);
             *count > 0
         });

@@ -405,8 +405,7 @@ impl Matcher {
                 searches.push((&self.objects, own));
                 continue;
             }
-            let mut keywords: SmallVec<[u32; 16]> =
-                key.hashes(&self.hasher).chain([EVERY]).collect();
+            let mut keywords: SmallVec<u32, 16> = key.hashes(&self.hasher).chain([EVERY]).collect();
             keywords.sort_unstable();
             keywords.dedup();
             for worker in self.cluster.workers_for(flat(&own.window)) {
@@ -447,7 +446,7 @@ impl Matcher {
             (Slot::default(), Slot::default(), Vec::new());
         for block in candidates.chunks(BLOCK) {
             // In loops of their own, so that the waits for memory overlap.
-            let others: SmallVec<[_; BLOCK]> = block.iter().map(|&(_, slot)| other(slot)).collect();
+            let others: SmallVec<_, BLOCK> = block.iter().map(|&(_, slot)| other(slot)).collect();
             std::hint::black_box(
                 others
                     .iter()
