@@ -217,3 +217,42 @@ async fn grouping_before_a_join_changes_no_answer() {
     let sql = "SELECT c, sum(1e0 / s.a) FROM sales s JOIN small o ON s.a = o.a + 10 GROUP BY c";
     assert_eq!(run(&mut ruled, sql).await.lines().count(), 5);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn outer_joins_narrow_and_semi_joins_sink_where_no_answer_changes() {
+    let database = fixture::small().open(":memory:").await.unwrap();
+    let (mut plain, mut ruled) = (database.session(), database.session());
+    load(&mut plain).await;
+    run(&mut plain, "SET terrane.order_joins = false").await;
+    let padded = "large LEFT JOIN small ON large.a = small.a JOIN live ON";
+    let semi = "large JOIN small ON large.a = small.a WHERE small.b IN (SELECT b FROM live)";
+    for (from, kinds) in [
+        (format!("{padded} small.b = live.b"), "Inner Inner"),
+        (
+            format!("{padded} small.b IS NOT DISTINCT FROM live.b"),
+            "Inner Right",
+        ),
+        (
+            format!("{padded} coalesce(small.b, 3) = live.b"),
+            "Inner Right",
+        ),
+        (semi.to_owned(), "Inner LeftSemi"),
+    ] {
+        let sql = format!("SELECT count(*), sum(large.b), sum(small.a) FROM {from}");
+        assert_eq!(
+            run(&mut ruled, &sql).await,
+            run(&mut plain, &sql).await,
+            "{sql}"
+        );
+        let plan = run(&mut ruled, &format!("EXPLAIN {sql}")).await;
+        assert_eq!(
+            plan.split("kind=[")
+                .skip(1)
+                .filter_map(|rest| rest.split(']').next())
+                .collect::<Vec<_>>()
+                .join(" "),
+            kinds,
+            "{plan}"
+        );
+    }
+}

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use rand::prelude::*;
 use terrane::{Database, DatabaseBuilder, ErrorKind, Session, Sizes};
 
-use crate::fixture::{self, refusal, run};
+use crate::fixture::{self, refusal, run, try_run};
 
 /// Floats are multiples of a quarter, so that their sums are exact in any order.
 const COLUMNS: [(&str, &str); 11] = [
@@ -255,6 +255,105 @@ impl Pair {
             .await;
     }
 
+    /// Some overflow, and some would in rows that do not take their branch.
+    fn number(&mut self, depth: usize) -> String {
+        match self.chance.random_range(0..if depth == 0 { 1 } else { 8 }) {
+            0 | 1 => self
+                .one(&[
+                    "few",
+                    "many",
+                    "price",
+                    "price",
+                    "far",
+                    "wide",
+                    "id",
+                    "3",
+                    "0.125",
+                    "-2147483647",
+                    "NULL::INT",
+                ])
+                .to_owned(),
+            2..=4 => format!(
+                "({} {} {})",
+                self.number(depth - 1),
+                self.one(&["+", "-", "*"]),
+                self.number(depth - 1)
+            ),
+            5 => format!(
+                "coalesce({}, {})",
+                self.number(depth - 1),
+                self.number(depth - 1)
+            ),
+            6 => format!(
+                "({})::{}",
+                self.number(depth - 1),
+                self.one(&["BIGINT", "INT", "DECIMAL(9, 3)", "DECIMAL(30, 4)"])
+            ),
+            _ => format!(
+                "CASE WHEN {} THEN {} {} END",
+                self.test(1),
+                self.number(depth - 1),
+                self.one(&["", "ELSE 0", "ELSE price"])
+            ),
+        }
+    }
+
+    fn test(&mut self, depth: usize) -> String {
+        if depth > 0 && self.chance.random() {
+            return format!(
+                "({} {} {})",
+                self.test(depth - 1),
+                self.one(&["AND", "OR"]),
+                self.test(depth - 1)
+            );
+        }
+        let long = "phrase IN ('a phrase too long to be inline 31', 'a phrase too long to be inline 62', 'a ph', '')";
+        self.one(&[
+            "word = 'w2'",
+            "word IN ('w1', 'w10', NULL)",
+            long,
+            "few BETWEEN 1 AND 4",
+            "far = 0",
+            "price < 10",
+            "flag",
+            "length(word) > 2",
+            "word <> 'w3'",
+        ])
+        .to_owned()
+    }
+
+    async fn formula(&mut self) {
+        let (relation, number, test) = (self.relation(), self.number(3), self.test(3));
+        let items = self
+            .one(&[
+                "max({}), count({})",
+                "sum({}), avg({})",
+                "max(({}) / 2), count(*)",
+            ])
+            .replace("{}", &number);
+        let sql =
+            format!("SELECT id % 50, {items} FROM {relation} WHERE {test} GROUP BY 1 ORDER BY 1");
+        let (ours, stock) = (
+            try_run(&mut self.ours, &sql).await,
+            try_run(&mut self.stock, &sql).await,
+        );
+        // Doubles are added in any order.
+        let rounded = |rows: String| {
+            rows.split_whitespace()
+                .map(|cell| {
+                    cell.parse::<f64>()
+                        .ok()
+                        .filter(|_| items.contains("avg"))
+                        .map_or(cell.to_owned(), |value| format!("{value:.9e}"))
+                })
+                .join(" ")
+        };
+        assert_eq!(ours.map(rounded).ok(), stock.map(rounded).ok(), "{sql}");
+        self.plans += &try_run(&mut self.ours, &format!("EXPLAIN {sql}"))
+            .await
+            .unwrap_or_default();
+    }
+
     fn assert_planned(&self, operators: &[&str]) {
         operators
             .iter()
@@ -273,6 +372,24 @@ async fn groups_are_datafusions() {
         pair.group().await;
     }
     pair.assert_planned(&["GroupExec", "levels=", "TotalExec"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn formulas_are_datafusions() {
+    let mut pair = Pair::small().await;
+    for _ in 0..rounds(250) {
+        pair.formula().await;
+    }
+    pair.assert_planned(&["narrow(", "word in (w2)", ") or ("]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn groups_by_a_joined_tables_text_hold_when_its_most_varied_column_repeats_late() {
+    let mut pair = Pair::large().await;
+    for most in [10_000, 25_000] {
+        let names = format!("(SELECT id, phrase, word FROM t WHERE id < {most})");
+        pair.compare(&format!("SELECT n.phrase, n.word, max(t.day) FROM t JOIN {names} n ON t.id % 30000 = n.id GROUP BY 1, 2"), 3).await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
