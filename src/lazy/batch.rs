@@ -191,23 +191,4 @@ impl LazyBatch {
             rows: batches.iter().map(|batch| batch.rows).sum(),
         })
     }
-
-    /// The batch as it is to be kept, holding on to no other rows but lasting ones, and the bytes that it takes.
-    pub fn settled(mut self) -> Result<(Self, usize)> {
-        let mut bytes = 0;
-        for column in &mut self.columns {
-            if column.source().is_some() {
-                bytes += size_of::<u32>() * self.rows;
-            } else {
-                let array = match column.picks {
-                    // What it shares with the rest of a scan's rows is no waste, if those come too.
-                    None if self.rows == BATCH_ROWS => column.values.clone(),
-                    _ => terrane_store::compacted_array(&column.gathered()?),
-                };
-                bytes += terrane_store::array_bytes(&array);
-                *column = array.into();
-            }
-        }
-        Ok((self, bytes))
-    }
 }

@@ -7,8 +7,10 @@ mod batch;
 mod column;
 mod ranges;
 mod runs;
+mod settle;
 
 pub(crate) use self::batch::{BATCH_ROWS, LazyBatch, LazyStream};
 pub(crate) use self::column::{Integers, LazyColumn, Picks, bytes_of, is_integral, picked_bits};
 pub(crate) use self::ranges::{positions, within};
 pub(crate) use self::runs::PerRun;
+pub(crate) use self::settle::Settler;

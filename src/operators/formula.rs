@@ -12,7 +12,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::Arithmetic;
-use crate::lazy::{LazyBatch, LazyColumn};
+use crate::lazy::{BATCH_ROWS, LazyBatch, LazyColumn};
 
 /// The longest table whose values are remembered, outside the memory limit.
 const MOST_REMEMBERED_ROWS: usize = 1 << 17;
@@ -38,8 +38,8 @@ pub(crate) struct Computed {
     inputs: Vec<Formula>,
     schema: SchemaRef,
     expression: Arc<dyn PhysicalExpr>,
-    /// `None` if the same inputs may give another value.
-    memo: Option<Mutex<Memo>>,
+    most_remembered_rows: usize,
+    memo: Mutex<Memo>,
 }
 
 /// The values for a join's whole table, worked out once as many of its rows have come by.
@@ -57,12 +57,18 @@ impl Computed {
         schema: SchemaRef,
         expression: Arc<dyn PhysicalExpr>,
     ) -> Formula {
-        let memo = (!is_volatile(&expression)).then(Mutex::default);
+        let most_remembered_rows = match expression.data_type(&schema) {
+            _ if is_volatile(&expression) => 0,
+            Ok(fixed) if fixed.is_primitive() || fixed == DataType::Boolean => MOST_REMEMBERED_ROWS,
+            // Values that may be of any size take no more than a batch of them would.
+            _ => BATCH_ROWS,
+        };
         Formula::Computed(Arc::new(Self {
             inputs,
             schema,
             expression,
-            memo,
+            most_remembered_rows,
+            memo: Mutex::default(),
         }))
     }
 
@@ -82,9 +88,9 @@ impl Computed {
     fn remembered(&self, inputs: &LazyBatch) -> Option<LazyColumn> {
         let (table, picks) = inputs.common_source()?;
         let rows = Some(table[0].len()).filter(|&rows| {
-            rows <= MOST_REMEMBERED_ROWS && table.iter().all(|column| column.len() == rows)
+            rows <= self.most_remembered_rows && table.iter().all(|column| column.len() == rows)
         })?;
-        let mut memo = self.memo.as_ref()?.lock();
+        let mut memo = self.memo.lock();
         if memo.table.is_empty()
             || !memo
                 .table

@@ -7,7 +7,7 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, future, stream};
 
 use super::exec::{Awaited, Operator, Plan, Run, coalesced};
-use crate::lazy::{LazyBatch, LazyStream};
+use crate::lazy::{LazyBatch, LazyStream, Settler};
 
 type Rows = (Vec<LazyBatch>, Arc<MemoryReservation>);
 
@@ -35,10 +35,11 @@ impl Shared {
 
 async fn compute(run: Run) -> Result<Rows> {
     let memory = Arc::new(MemoryConsumer::new("SharedExec").register(run.context.memory_pool()));
+    let settler = Settler::default();
     let collect = |batches| {
-        let memory = memory.clone();
+        let (memory, settler) = (memory.clone(), settler.clone());
         let keep = move |batch: LazyBatch| {
-            let (batch, bytes) = batch.settled()?;
+            let (batch, bytes) = settler.settle(batch)?;
             memory.try_grow(bytes).map(|()| batch)
         };
         coalesced(batches)

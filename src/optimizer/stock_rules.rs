@@ -98,7 +98,7 @@ impl Census {
             | "eliminate_outer_join" => self.joins || self.subqueries,
             "eliminate_cross_join" => self.keyless_joins,
             "eliminate_limit" | "push_down_limit" => self.limits,
-            "extract_leaf_expressions" | "push_down_leaf_projections" => self.struct_fields,
+            "extract_leaf_expressions" | "push_down_leaf_projections" => false,
             _ => true,
         }
     }
@@ -176,6 +176,10 @@ impl Driver<'_> {
             .map_or(rules.len(), |place| place + 1);
         let (moving, tidying) = rules.split_at(last_mover);
         self.has = Census::of(&plan)?;
+        if self.has.struct_fields {
+            // The rules that move those need its driver, which mends the schemas above them.
+            return self.state.optimizer().optimize(plan, self.state, |_, _| {});
+        }
         let had_subqueries = self.has.subqueries;
         loop {
             plan = moving

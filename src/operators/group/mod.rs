@@ -184,10 +184,10 @@ impl Group {
             Err(_) => constant(new_null_array(self.schema.field(key).data_type(), 1)),
         };
         let rows = level.ids.iter().map(|&id| {
-            let id = cast(
-                &UInt64Array::from(vec![id]),
-                self.schema.field(keys).data_type(),
-            )?;
+            // DataFusion leaves no room for the repeats that only ROLLUP or another order of keys makes.
+            let id_type = self.schema.field(keys).data_type();
+            let id = id & u64::MAX >> (64 - 8 * id_type.primitive_width().unwrap_or(8));
+            let id = cast(&UInt64Array::from(vec![id]), id_type)?;
             let columns = (0..keys)
                 .map(key)
                 .chain([constant(id)])

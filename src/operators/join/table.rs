@@ -13,7 +13,7 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 
 use super::{JoinRules, NullKeys};
-use crate::lazy::{Integers, LazyBatch, LazyColumn, is_integral};
+use crate::lazy::{Integers, LazyBatch, LazyColumn, Settler, is_integral};
 use crate::operators::Formula;
 use crate::operators::exec::{Run, coalesced};
 use crate::operators::keys::{IntegerKeys, by_number, hashes};
@@ -112,10 +112,11 @@ impl JoinTable {
     pub async fn build(rules: Arc<JoinRules>, run: Run) -> Result<Self> {
         let memory = Arc::new(MemoryConsumer::new("JoinExec").register(run.context.memory_pool()));
         let row_bytes = BUILDING_BYTES + KEY_BYTES * rules.keys[0].len();
+        let settler = Settler::default();
         let collect = |batches| {
-            let memory = memory.clone();
+            let (memory, settler) = (memory.clone(), settler.clone());
             let keep = move |batch: LazyBatch| {
-                let (batch, bytes) = batch.settled()?;
+                let (batch, bytes) = settler.settle(batch)?;
                 // Twice, for the copy that joins the batches.
                 memory.try_grow(2 * bytes + row_bytes * batch.rows)?;
                 Ok((batch, bytes))
@@ -194,7 +195,14 @@ impl JoinTable {
             .iter()
             .filter_map(|(_, promise)| Some(promise.borrow().as_ref()?.as_ref()?.bytes()))
             .sum();
-        memory.try_resize(bytes + keys.bytes() + list_bytes + tracked + promised_bytes)?;
+        let hashed_bytes: usize = hashed
+            .columns
+            .iter()
+            .map(|key| terrane_store::array_bytes(key.parts().0))
+            .sum();
+        memory.try_resize(
+            bytes + hashed_bytes + keys.bytes() + list_bytes + tracked + promised_bytes,
+        )?;
         Ok(Self {
             len,
             rows: rows.into_lasting(),

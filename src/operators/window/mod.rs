@@ -28,7 +28,7 @@ use self::order::Order;
 use super::Formula;
 use super::exec::{Awaited, Operator, OperatorExec, Plan, Run, coalesced};
 use super::keys::Router;
-use crate::lazy::{LazyBatch, LazyColumn, LazyStream, PerRun};
+use crate::lazy::{LazyBatch, LazyColumn, LazyStream, PerRun, Settler};
 
 /// What a row needs while it is put in order, and for each function besides.
 const ORDERING_BYTES: usize = 64;
@@ -65,6 +65,7 @@ struct Collected {
     unread: Mutex<Vec<LazyStream>>,
     is_refused: AtomicBool,
     router: OnceLock<Router>,
+    settler: Settler,
     memory: MemoryReservation,
 }
 
@@ -75,6 +76,7 @@ impl Window {
             unread: Mutex::default(),
             is_refused: false.into(),
             router: OnceLock::new(),
+            settler: Settler::default(),
             memory: MemoryConsumer::new("WindowExec")
                 .with_can_spill(true)
                 .register(run.context.memory_pool()),
@@ -105,6 +107,12 @@ impl Window {
         router: &mut Option<Router>,
     ) -> Result<bool> {
         let mut keyed = Formula::evaluate_all(&self.rules.partition_by, &mut batch)?;
+        // Text is copied for each row that is sorted by it, even if the rows share it.
+        let order = Formula::evaluate_all(&self.rules.order_by, &mut batch)?.columns;
+        let texts = order.iter().filter(|key| !key.data_type().is_primitive());
+        let text_bytes = texts
+            .map(|key| Ok(terrane_store::array_bytes(&key.gathered()?)))
+            .sum::<Result<usize>>()?;
         keyed.columns.extend(batch.columns);
         let (keys, routes) = (self.rules.partition_by.len(), collected.routes.len());
         let parts = match router {
@@ -117,9 +125,10 @@ impl Window {
                     .split(&keyed)?
             }
         };
-        let mut bytes = batch.rows * (ORDERING_BYTES + FUNCTION_BYTES * self.rules.functions.len());
+        let mut bytes = text_bytes
+            + batch.rows * (ORDERING_BYTES + FUNCTION_BYTES * self.rules.functions.len());
         for (route, part) in parts {
-            let (part, own) = part.settled()?;
+            let (part, own) = collected.settler.settle(part)?;
             // Twice, for the copy that joins the batches.
             bytes += 2 * own;
             collected.routes[route].lock().push(part);
