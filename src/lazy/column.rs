@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::NullBufferBuilder;
-use arrow::array::{Array, ArrayData, ArrayRef, AsArray, UInt32Array, make_array};
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BooleanArray, UInt32Array, make_array};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
 use arrow::compute::{concat, take};
 use arrow::datatypes::{
@@ -11,9 +11,15 @@ use arrow::datatypes::{
 };
 use datafusion::error::Result;
 use itertools::Itertools;
+use multiversion::multiversion;
 
 /// Positions of rows.
 pub(crate) type Picks = ScalarBuffer<u32>;
+
+/// With fewer picks than one in so many bits, copying those into words would be most of the work.
+const SPARSE_PICKS: usize = 32;
+/// The longest text that is within its view.
+pub(crate) const INLINE_BYTES: usize = 12;
 
 /// Whether the type's values are whole numbers that fit 64 bits, in the same order.
 pub(crate) fn is_integral(data_type: &DataType) -> bool {
@@ -133,9 +139,19 @@ impl LazyColumn {
     }
 
     pub fn gathered(&self) -> Result<ArrayRef> {
-        Ok(match &self.picks {
-            None => self.values.clone(),
-            Some(picks) => take(&self.values, &UInt32Array::new(picks.clone(), None), None)?,
+        let Some(picks) = &self.picks else {
+            return Ok(self.values.clone());
+        };
+        // Arrow is slow to take bits.
+        Ok(match self.data_type() {
+            DataType::Boolean => Arc::new(BooleanArray::new(
+                picked_bits(self.values.as_boolean().values(), picks),
+                self.nulls(),
+            )),
+            _ if let Some(values) = Self::numbers(&[self]) => {
+                primitive_array(self.data_type(), picks.len(), values, self.nulls())?
+            }
+            _ => take(&self.values, &UInt32Array::new(picks.clone(), None), None)?,
         })
     }
 
@@ -190,30 +206,37 @@ impl LazyColumn {
         }
     }
 
-    /// The values of all the parts in one array. Numbers are copied once.
-    pub(super) fn concatenated(parts: &[&Self]) -> Result<ArrayRef> {
-        fn numbers<T: ArrowNativeType>(parts: &[&LazyColumn], rows: usize) -> Buffer {
-            let mut values = Vec::<T>::with_capacity(rows);
+    /// The bytes of all the parts' values, if those are of the usual kinds of number.
+    fn numbers(parts: &[&Self]) -> Option<Buffer> {
+        fn copied<T: ArrowNativeType>(parts: &[&LazyColumn]) -> Buffer {
+            let mut values = Vec::<T>::with_capacity(parts.iter().map(|part| part.len()).sum());
             parts
                 .iter()
                 .for_each(|part| part.append_to(&mut values, |value: T| value));
             Buffer::from_vec(values)
         }
+        match parts[0].data_type() {
+            DataType::Int32 | DataType::Date32 => Some(copied::<i32>(parts)),
+            DataType::Int64 | DataType::Float64 | DataType::Timestamp(..) => {
+                Some(copied::<i64>(parts))
+            }
+            DataType::Decimal128(..) => Some(copied::<i128>(parts)),
+            _ => None,
+        }
+    }
+
+    /// The values of all the parts in one array. Numbers are copied once.
+    pub(super) fn concatenated(parts: &[&Self]) -> Result<ArrayRef> {
         let (data_type, rows) = (
             parts[0].data_type(),
             parts.iter().map(|part| part.len()).sum(),
         );
-        let values = match data_type {
-            _ if parts.len() == 1 => return parts[0].gathered(),
-            DataType::Int32 | DataType::Date32 => numbers::<i32>(parts, rows),
-            DataType::Int64 | DataType::Float64 | DataType::Timestamp(..) => {
-                numbers::<i64>(parts, rows)
-            }
-            DataType::Decimal128(..) => numbers::<i128>(parts, rows),
-            _ => {
-                let arrays: Vec<_> = parts.iter().map(|part| part.gathered()).try_collect()?;
-                return Ok(concat(&arrays.iter().map(Arc::as_ref).collect_vec())?);
-            }
+        if let [only] = parts {
+            return only.gathered();
+        }
+        let Some(values) = Self::numbers(parts) else {
+            let arrays: Vec<_> = parts.iter().map(|part| part.gathered()).try_collect()?;
+            return Ok(concat(&arrays.iter().map(Arc::as_ref).collect_vec())?);
         };
         let mut nulls = NullBufferBuilder::new(rows);
         for part in parts {
@@ -226,16 +249,40 @@ impl LazyColumn {
     }
 }
 
-pub(crate) fn picked_bits(bits: &BooleanBuffer, picks: &[u32]) -> BooleanBuffer {
-    let (bytes, offset) = (bits.values(), bits.offset());
-    let word = |picks: &[u32]| {
-        picks.iter().enumerate().fold(0_u64, |word, (place, &row)| {
-            let bit = row as usize + offset;
-            word | u64::from(bytes[bit / 8] >> (bit % 8) & 1) << place
-        })
+/// Whole words of the result have no branch, and no step waits for the one before.
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2"))]
+fn picked_words(bits: &[u32], picks: &[u32]) -> Vec<u64> {
+    let Some(last) = bits.len().checked_sub(1) else {
+        return Vec::new();
     };
+    let (blocks, rest) = picks.as_chunks::<32>();
+    let bit = |row: u32| bits[(row as usize / 32).min(last)] >> (row % 32) & 1;
+    let mut words = vec![0_u64; picks.len().div_ceil(64)];
+    for (half, block) in blocks.iter().enumerate() {
+        let mut word = 0;
+        for (place, &row) in block.iter().enumerate() {
+            word |= bit(row) << place;
+        }
+        words[half / 2] |= u64::from(word) << (half % 2 * 32);
+    }
+    for (place, &row) in (32 * blocks.len()..).zip(rest) {
+        words[place / 64] |= u64::from(bit(row)) << (place % 64);
+    }
+    words.iter_mut().for_each(|word| *word = word.to_le());
+    words
+}
+
+pub(crate) fn picked_bits(bits: &BooleanBuffer, picks: &[u32]) -> BooleanBuffer {
+    if picks.len() * SPARSE_PICKS < bits.len() {
+        return BooleanBuffer::collect_bool(picks.len(), |row| bits.value(picks[row] as usize));
+    }
+    let words = bits
+        .bit_chunks()
+        .iter_padded()
+        .flat_map(|word| [word as u32, (word >> 32) as u32])
+        .collect_vec();
     BooleanBuffer::new(
-        Buffer::from_vec(picks.chunks(64).map(word).map(u64::to_le).collect_vec()),
+        Buffer::from_vec(picked_words(&words, picks)),
         0,
         picks.len(),
     )

@@ -10,7 +10,9 @@ mod runs;
 mod settle;
 
 pub(crate) use self::batch::{BATCH_ROWS, LazyBatch, LazyStream};
-pub(crate) use self::column::{Integers, LazyColumn, Picks, bytes_of, is_integral, picked_bits};
+pub(crate) use self::column::{
+    INLINE_BYTES, Integers, LazyColumn, Picks, bytes_of, is_integral, picked_bits,
+};
 pub(crate) use self::ranges::{positions, within};
 pub(crate) use self::runs::PerRun;
 pub(crate) use self::settle::Settler;

@@ -8,12 +8,10 @@ use datafusion::error::Result;
 use itertools::Itertools;
 
 use super::Formula;
-use crate::lazy::{self, LazyBatch, LazyColumn, Picks, picked_bits, within};
+use crate::lazy::{self, INLINE_BYTES, LazyBatch, LazyColumn, Picks, picked_bits, within};
 
 /// While more than one row in so many passes, a quick term tests all the rows sooner than those are picked.
 const DENSE_ROWS: usize = 4;
-/// The longest text that is within its view.
-const INLINE_BYTES: usize = 12;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Term {

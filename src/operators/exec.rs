@@ -22,6 +22,7 @@ use datafusion::physical_plan::{
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, future};
 use itertools::Itertools;
+use tokio::task::JoinError;
 use tokio::task::coop::consume_budget;
 
 use crate::lazy::{BATCH_ROWS, LazyBatch, LazyStream};
@@ -84,13 +85,17 @@ impl Run {
             tasks.spawn(start(partition)?);
         }
         while let Some(ended) = tasks.join_next().await {
-            match ended.map_err(tokio::task::JoinError::try_into_panic) {
-                Ok(result) => results.push(result?),
-                Err(Ok(panic)) => std::panic::resume_unwind(panic),
-                Err(Err(stopped)) => return Err(DataFusionError::ExecutionJoin(Box::new(stopped))),
-            }
+            results.push(outcome(ended)?);
         }
         Ok(results)
+    }
+}
+
+fn outcome<T>(ended: Result<Result<T>, JoinError>) -> Result<T> {
+    match ended.map_err(JoinError::try_into_panic) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        Err(Err(stopped)) => Err(DataFusionError::ExecutionJoin(Box::new(stopped))),
     }
 }
 
@@ -106,6 +111,16 @@ impl<T> Clone for Awaited<T> {
 impl<T: Send + Sync + 'static> Awaited<T> {
     pub fn new(work: impl Future<Output = Result<T>> + Send + 'static) -> Self {
         Self(work.map_ok(Arc::new).map_err(Arc::new).boxed().shared())
+    }
+
+    /// Starts it now, beside other work, if the statement may use several threads.
+    pub fn started(work: impl Future<Output = Result<T>> + Send + 'static, run: &Run) -> Self {
+        if run.context.session_config().target_partitions() == 1 {
+            return Self::new(work);
+        }
+        let mut task = JoinSet::new();
+        task.spawn(work);
+        Self::new(async move { outcome(task.join_next().await.expect("it has one")) })
     }
 
     pub async fn get(self) -> Result<Arc<T>> {

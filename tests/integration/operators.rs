@@ -423,6 +423,7 @@ async fn threads_that_share_tables_give_the_same() {
         2,
     )
     .await;
+    pair.compare("SELECT word, CASE WHEN id < 90000 THEN word ELSE phrase END, count(*) FROM t WHERE few > 0 GROUP BY 1, 2", 3).await;
     for _ in 0..rounds(3) {
         pair.group().await;
         pair.window().await;

@@ -22,10 +22,16 @@ use self::runner::Runner;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// How long freed memory is kept for the next query, which would otherwise wait for the system to clear it again.
+const KEPT_MEMORY_MILLIS: i16 = 5000;
 /// Only the pages that are used are ever backed by memory.
 const THREAD_STACK_BYTES: usize = 64 << 20;
 
 fn main() -> ExitCode {
+    mimalloc::option_set(
+        mimalloc::sys::mi_option_purge_delay,
+        KEPT_MEMORY_MILLIS.into(),
+    );
     let (arguments, sources) = Arguments::read();
     tracing_subscriber::fmt()
         .with_max_level(tracing::Level::WARN)

@@ -85,14 +85,15 @@ impl Operator for Join {
     fn start(self: Arc<Self>, run: Run) -> Result<LazyStream> {
         use JoinType::*;
         let table = self.table.get(run.partitions, || {
-            Awaited::new(JoinTable::build(self.rules.clone(), run.clone()))
+            Awaited::started(JoinTable::build(self.rules.clone(), run.clone()), &run)
         });
+        // Opening it starts the tables of the joins below, which are then built at the same time.
+        let mut batches = coalesced(run.input(1)?);
         let batches = async_try_stream(|mut output| async move {
             let (table, rules) = (table.get().await?, &*self.rules);
             if table.len == 0 && !matches!(rules.kind, Right | Full | RightAnti | RightMark) {
                 return Ok(());
             }
-            let mut batches = coalesced(run.input(1)?);
             while let Some(batch) = batches.try_next().await? {
                 let mut probe = run.timed(|| Probe::new(rules, &table, batch))?;
                 while let Some(joined) = run.timed(|| probe.next())? {

@@ -15,6 +15,7 @@ use itertools::Itertools;
 
 use super::IntegerKeys;
 use super::examples::Examples;
+use super::short_texts::ShortTexts;
 use crate::lazy::{Integers, LazyBatch, LazyColumn, Picks, is_integral};
 
 /// The tables whose rows are remembered. A union may bring several in turn.
@@ -24,6 +25,7 @@ const MOST_MEMOS: usize = 8;
 struct Tuples {
     places: Vec<usize>,
     values: Distinct,
+    short_texts: Option<ShortTexts>,
     /// For a table, one more than the number of each row that has been met.
     memos: Vec<(Vec<ArrayRef>, Vec<u32>)>,
 }
@@ -120,6 +122,11 @@ impl Tuples {
                 values,
                 earlier: Vec::new(),
             },
+            short_texts: places
+                .iter()
+                .exactly_one()
+                .ok()
+                .and_then(|&place| ShortTexts::new(&example.columns[place])),
             places,
             memos: Vec::new(),
         })
@@ -128,6 +135,11 @@ impl Tuples {
     fn number(&mut self, batch: &LazyBatch) -> Result<Vec<i64>> {
         let batch = batch.projected(&self.places);
         let Some((arrays, picks)) = batch.common_source() else {
+            if let Some(texts) = &mut self.short_texts {
+                return texts.number(&batch.columns[0], |rows| {
+                    self.values.number(&batch.picked(rows))
+                });
+            }
             return Ok(self
                 .values
                 .number(&batch)?
@@ -200,9 +212,13 @@ impl Keys {
             .into_iter()
             .partition(|&place| is_integral(&types[place]));
         let mut parts = integers.into_iter().map(Part::Integer).collect_vec();
+        let (short, others): (Vec<_>, Vec<_>) = others
+            .into_iter()
+            .partition(|&place| ShortTexts::new(&example.columns[place]).is_some());
         for places in fetched
             .into_iter()
             .map(|(_, places)| places)
+            .chain(short.into_iter().map(|place| vec![place]))
             .chain([others])
         {
             match places[..] {

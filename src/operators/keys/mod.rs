@@ -4,6 +4,7 @@ mod any_type;
 mod examples;
 mod packing;
 mod router;
+mod short_texts;
 mod table;
 
 pub(super) use self::any_type::Keys;

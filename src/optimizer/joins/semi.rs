@@ -1,4 +1,4 @@
-//! Moves an IN or EXISTS from the result of some inner joins to the one input that it is about, if that has fewer rows.
+//! Moves an IN or EXISTS from the result of some inner joins to the one input that it is about, if that has no more rows.
 
 use std::sync::Arc;
 
@@ -10,7 +10,8 @@ use datafusion::logical_expr::{Join, LogicalPlan, Projection};
 use super::estimate::Estimator;
 use super::order::inner_join;
 
-const LEAST_GAIN: f64 = 2.0;
+/// Estimates that are equal may differ by rounding.
+const SLACK: f64 = 1.01;
 
 /// `None` if no input has all its keys, or if `is_small` refuses the one that has.
 fn moved(
@@ -75,9 +76,8 @@ impl Estimator<'_> {
             let is_plain = semi.join_type == JoinType::LeftSemi
                 && semi.filter.is_none()
                 && semi.on.iter().all(|(key, _)| key.try_as_col().is_some());
-            let is_small = |input: &LogicalPlan| {
-                self.plan(input).rows * LEAST_GAIN < self.plan(&semi.left).rows
-            };
+            let is_small =
+                |input: &LogicalPlan| self.plan(input).rows <= SLACK * self.plan(&semi.left).rows;
             let lowered = inner_join(&semi.left)
                 .filter(|_| is_plain)
                 .and_then(|_| moved(semi, &semi.left, &is_small));
