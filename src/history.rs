@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
-use terrane_store::{ColumnId, IoCounters, Store, Table, TableId};
+use terrane_store::{ColumnId, IoCounters, Store, Table, TableId, Urgency};
 
 use crate::Result;
 
@@ -174,14 +174,20 @@ pub(crate) fn window_length(table: &Table) -> usize {
 pub(crate) struct Trace {
     pub history: Arc<History>,
     pub io: Arc<IoCounters>,
+    pub urgency: Arc<Urgency>,
     /// For each table, the length of its window and the accesses.
     accesses: Mutex<BTreeMap<TableId, (usize, Vec<Access>)>>,
 }
 
 impl Trace {
     pub fn new(history: Arc<History>) -> Arc<Self> {
+        Self::due(history, None)
+    }
+
+    pub fn due(history: Arc<History>, deadline: Option<Instant>) -> Arc<Self> {
         Arc::new(Self {
             history,
+            urgency: Arc::new(Urgency::new(deadline)),
             io: Arc::default(),
             accesses: Mutex::default(),
         })

@@ -5,6 +5,7 @@
 mod clusters;
 mod geofences;
 mod layouts;
+mod overload;
 mod stalls;
 mod upserts;
 
@@ -41,6 +42,11 @@ async fn main() -> Result<()> {
     }
     if wanted("stalls") {
         stalls::during_changes().await?;
+    }
+    if wanted("overload") {
+        std::thread::spawn(overload::open_loop)
+            .join()
+            .expect("it does not panic")?;
     }
     if wanted("wide") {
         layouts::wide().await?;

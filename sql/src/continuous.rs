@@ -60,15 +60,20 @@ impl Continuous {
                 names: parser.parse_comma_separated(|parser| parser.parse_object_name(false))?,
                 cascade: take(parser, "cascade"),
             }
-        } else if take(parser, "subscribe to") || take(parser, "subscribe") {
-            Self::Subscribe {
-                name: parser.parse_object_name(false)?,
-                since: take(parser, "since")
-                    .then(|| parser.parse_literal_uint())
-                    .transpose()?,
-            }
         } else {
+            return Self::parse_subscribe(parser);
+        }))
+    }
+
+    pub(crate) fn parse_subscribe(parser: &mut Parser) -> Result<Option<Self>, ParserError> {
+        if !take(parser, "subscribe to") && !take(parser, "subscribe") {
             return Ok(None);
+        }
+        Ok(Some(Self::Subscribe {
+            name: parser.parse_object_name(false)?,
+            since: take(parser, "since")
+                .then(|| parser.parse_literal_uint())
+                .transpose()?,
         }))
     }
 }

@@ -1,20 +1,21 @@
-//! `COPY table [(columns)] FROM 'file' [options]`, and `COPY table | (query) TO 'file' [options]`.
+//! `COPY table [(columns)] FROM 'file' [options]`, and `COPY table | (query) TO 'file' [options]`. `STDIN`
+//! and `STDOUT` stand for the client.
 
 use sqlparser::ast::{Ident, ObjectName, Query};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{IsOptional, Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
-use crate::Setting;
 use crate::statement::settings;
+use crate::{Continuous, Setting, take};
 
 /// A COPY statement.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Copy {
     /// What is copied, and which way.
     pub direction: CopyDirection,
-    /// A path or URL. For reading, also a glob.
-    pub path: String,
+    /// A path or URL. For reading, also a glob. `None` for the client.
+    pub path: Option<String>,
     /// Such as `format`, `header` and `delimiter`.
     pub options: Vec<Setting>,
 }
@@ -28,16 +29,21 @@ pub enum CopyDirection {
     TableTo(ObjectName, Vec<Ident>),
     /// To the file, from a query.
     QueryTo(Box<Query>),
+    /// To the client, from a [`Continuous::Subscribe`].
+    SubscriptionTo(Continuous),
 }
 
 impl Copy {
     /// Parses what follows the word COPY.
     pub(crate) fn parse(parser: &mut Parser) -> Result<Self, ParserError> {
         let direction = if parser.consume_token(&Token::LParen) {
-            let query = parser.parse_query()?;
+            let direction = match Continuous::parse_subscribe(parser)? {
+                Some(subscribe) => CopyDirection::SubscriptionTo(subscribe),
+                None => CopyDirection::QueryTo(parser.parse_query()?),
+            };
             parser.expect_token(&Token::RParen)?;
             parser.expect_keyword(Keyword::TO)?;
-            CopyDirection::QueryTo(query)
+            direction
         } else {
             let table = parser.parse_object_name(false)?;
             let columns = parser.parse_parenthesized_column_list(IsOptional::Optional, false)?;
@@ -46,9 +52,23 @@ impl Copy {
                 _ => CopyDirection::TableTo(table, columns),
             }
         };
-        let token = parser.next_token();
-        let Token::SingleQuotedString(path) = token.token else {
-            return parser.expected("a file name in single quotes", token);
+        let is_client = take(
+            parser,
+            if matches!(direction, CopyDirection::From(..)) {
+                "stdin"
+            } else {
+                "stdout"
+            },
+        );
+        let path = match (!is_client).then(|| parser.next_token()) {
+            None => None,
+            Some(token) => match (&token.token, &direction) {
+                (_, CopyDirection::SubscriptionTo(_)) => {
+                    return parser.expected("STDOUT, since a subscription does not end", token);
+                }
+                (Token::SingleQuotedString(path), _) => Some(path.clone()),
+                _ => return parser.expected("a file name in single quotes", token),
+            },
         };
         let _ = parser.parse_keyword(Keyword::WITH);
         let options = match parser.peek_token_ref().token {
@@ -70,6 +90,10 @@ fn bare_options(parser: &mut Parser) -> Result<Vec<Setting>, ParserError> {
         Keyword::HEADER,
         Keyword::DELIMITER,
         Keyword::STORED,
+        Keyword::BINARY,
+        Keyword::NULL,
+        Keyword::QUOTE,
+        Keyword::ESCAPE,
     ];
     let mut options = Vec::new();
     while let Some(word) = parser.parse_one_of_keywords(&words) {
@@ -78,6 +102,10 @@ fn bare_options(parser: &mut Parser) -> Result<Vec<Setting>, ParserError> {
             Keyword::CSV => ("format", "csv".to_owned()),
             Keyword::HEADER => ("header", "true".to_owned()),
             Keyword::DELIMITER => ("delimiter", parser.parse_literal_string()?),
+            Keyword::BINARY => ("format", "binary".to_owned()),
+            Keyword::NULL => ("null", parser.parse_literal_string()?),
+            Keyword::QUOTE => ("quote", parser.parse_literal_string()?),
+            Keyword::ESCAPE => ("escape", parser.parse_literal_string()?),
             _ => ("format", parser.parse_identifier()?.value),
         };
         options.push((name.to_owned(), value));

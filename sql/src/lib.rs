@@ -24,8 +24,8 @@ pub use copy::{Copy, CopyDirection};
 pub use limits::{MAX_DEPTH, MAX_STATEMENT_BYTES};
 pub use migrate::{Input, Merge, Migrate};
 pub use script::Script;
-pub use spelling::{Spellings, to_sql};
-pub use statement::{Parsed, Setting, Statement, parse, parse_expression, parse_query};
+pub use spelling::{Spellings, quoted_name, to_sql};
+pub use statement::{Parsed, Setting, Statement, measure, parse, parse_expression, parse_query};
 pub use walk::for_each_own_expression;
 
 /// Why text is not a statement.

@@ -65,3 +65,8 @@ pub fn to_sql<T: VisitMut + Display + Clone>(node: &T) -> String {
     let _ = node.visit(&mut EscapeQuotes);
     node.to_string()
 }
+
+/// A name as SQL text, whatever it has in it.
+pub fn quoted_name(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}

@@ -49,11 +49,15 @@ pub struct Parsed {
     pub spellings: Spellings,
     /// The stack that walking its tree may take.
     pub stack_bytes: usize,
+    /// The highest `n` of its `$n`.
+    pub parameters: usize,
 }
 
 /// Parses one statement, with or without its `;`.
 pub fn parse(sql: &str) -> Result<Parsed, Error> {
     let (mut tokens, spellings, depth) = tokenize(sql)?;
+    let parameters = number_parameters(&mut tokens)?;
+    free_column_names(&mut tokens);
     let alias = insert_alias::take(&mut tokens);
     let mut statement = parse_all(tokens, statement)?;
     if let (Statement::Standard(statement), Some(alias)) = (&mut statement, alias) {
@@ -63,7 +67,72 @@ pub fn parse(sql: &str) -> Result<Parsed, Error> {
         statement,
         spellings,
         stack_bytes: depth * STACK_BYTES_PER_LEVEL,
+        parameters,
     })
+}
+
+/// In a list of columns, sqlparser would take `index` or `key` for the start of one of MySQL's indexes.
+fn free_column_names(tokens: &mut [TokenWithSpan]) {
+    let mut tokens = tokens
+        .iter_mut()
+        .map(|token| &mut token.token)
+        .filter(|token| !matches!(token, Token::Whitespace(_)));
+    if tokens
+        .next()
+        .is_none_or(|first| crate::keyword(first) != Keyword::CREATE)
+    {
+        return;
+    }
+    let mut starts_item = false;
+    for token in tokens {
+        if let Token::Word(word) = token
+            && starts_item
+            && matches!(
+                word.keyword,
+                Keyword::INDEX | Keyword::KEY | Keyword::SPATIAL | Keyword::FULLTEXT
+            )
+        {
+            word.keyword = Keyword::NoKeyword;
+        }
+        starts_item = matches!(token, Token::LParen | Token::Comma);
+    }
+}
+
+/// Turns each `?` into the next `$n`, and gives the highest `n`.
+fn number_parameters(tokens: &mut [TokenWithSpan]) -> Result<usize, Error> {
+    let (mut marks, mut highest) = (0, 0);
+    for token in tokens {
+        match &mut token.token {
+            Token::Placeholder(name) if name == "?" => {
+                marks += 1;
+                *name = format!("${marks}");
+            }
+            Token::Placeholder(name) => {
+                highest = highest.max(
+                    name.strip_prefix('$')
+                        .and_then(|number| number.parse::<u16>().ok())
+                        .map_or(0, usize::from),
+                )
+            }
+            _ => {}
+        }
+    }
+    match marks > 0 && highest > 0 {
+        true => Err(Error::Syntax(
+            "parameters are either all ? or all $n".to_owned(),
+        )),
+        false => Ok(marks + highest),
+    }
+}
+
+/// Checks a text against the limits on a statement. Tells the stack that walking its tree may take, and how many
+/// parameters it has.
+pub fn measure(sql: &str) -> Result<(usize, usize), Error> {
+    let (mut tokens, _, depth) = tokenize(sql)?;
+    Ok((
+        depth * STACK_BYTES_PER_LEVEL,
+        number_parameters(&mut tokens)?,
+    ))
 }
 
 /// Parses a query, and tells the stack that walking its tree may take.

@@ -11,9 +11,10 @@ use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::properties::WriterProperties;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{ObjectStoreExt, WriteMultipart};
+use terrane_store::Urgency;
 
 use super::spatial::geoparquet;
-use super::{CsvWriter, FileOptions, Format, GeoJsonWriter, locate, write_json};
+use super::{CsvWriter, FileAccess, FileOptions, Format, GeoJsonWriter, locate, write_json};
 use crate::error::refuse;
 use crate::{Error, Result};
 
@@ -26,6 +27,7 @@ pub(crate) async fn export(
     path: &str,
     options: FileOptions,
     rows: SendableRecordBatchStream,
+    urgency: &Urgency,
 ) -> Result<()> {
     let failed = |error: object_store::Error| {
         Error::from(error).within(format_args!("cannot write '{path}'"))
@@ -38,6 +40,9 @@ pub(crate) async fn export(
         .convert_to_compress_stream(chunks.boxed())?;
 
     let (location, store) = locate(state, path, false)?;
+    // The file is made beside its final name, and then takes the place of whatever has that.
+    let folder = location.prefix().parent().unwrap_or_default();
+    FileAccess::check(state, location.get_url(), &folder, path)?;
     let upload = store.put_multipart(location.prefix()).await;
     let mut upload = WriteMultipart::new(upload.map_err(failed)?);
     let written = async {
@@ -45,7 +50,7 @@ pub(crate) async fn export(
             (upload.wait_for_capacity(CONCURRENT_UPLOADS).await).map_err(failed)?;
             upload.put(chunk);
         }
-        Ok(())
+        Ok(urgency.start_committing()?)
     };
     match written.await {
         Ok(()) => upload.finish().await.map(drop).map_err(failed),

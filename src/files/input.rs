@@ -28,7 +28,7 @@ use tokio::runtime::Handle;
 
 use super::csv_profile::Profile;
 use super::spatial::{flatgeobuf, geojson, geoparquet, shapefile};
-use super::{FileOptions, Format, locate};
+use super::{FileAccess, FileOptions, Format, locate};
 use crate::error::refuse;
 use crate::{ErrorKind, Result, types};
 
@@ -59,6 +59,9 @@ impl<'a> Input<'a> {
         };
         if files.is_empty() {
             refuse!(MissingFile, "there is no file '{path}'");
+        }
+        for file in &files {
+            FileAccess::check(state, location.get_url(), &file.location, path)?;
         }
         files.sort_by(|a, b| a.location.cmp(&b.location));
         Ok(Self {
@@ -278,6 +281,7 @@ impl<'a> Input<'a> {
             };
             let path = object_store::path::Path::parse(format!("{stem}.{other}"))
                 .map_err(object_store::Error::from)?;
+            FileAccess::check(self.state, self.location.get_url(), &path, self.path)?;
             *found = match self.store.get(&path).await {
                 Err(object_store::Error::NotFound { .. }) => None,
                 file => Some(file?.bytes().await?),

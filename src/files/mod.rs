@@ -1,5 +1,6 @@
 //! Parquet, CSV, JSON and spatial files, in and out. A path is local or `s3://`, and for reading may be a glob.
 
+mod access;
 mod csv_profile;
 mod export;
 mod input;
@@ -15,6 +16,7 @@ use object_store::ObjectStore;
 use object_store::aws::AmazonS3Builder;
 use url::Url;
 
+pub(crate) use self::access::FileAccess;
 pub(crate) use self::export::export;
 pub(crate) use self::input::{Input, unique_names};
 pub(crate) use self::options::{FileOptions, Format};
@@ -46,7 +48,10 @@ fn locate(
     path: &str,
     may_be_glob: bool,
 ) -> Result<(ListingTableUrl, Arc<dyn ObjectStore>)> {
-    let (local, runtime) = (std::path::Path::new(path), state.runtime_env());
+    let (local, runtime) = (
+        FileAccess::base(state).unwrap_or_default().join(path),
+        state.runtime_env(),
+    );
     let location = if path.contains("://") {
         // A URL cannot hold a glob, so the part from the first wildcard's folder on is given apart.
         let wildcard = path.find(['*', '?', '[']).filter(|_| may_be_glob);
@@ -57,12 +62,13 @@ fn locate(
             None => ListingTableUrl::parse(path)?,
         }
     } else if may_be_glob && !local.is_file() {
-        ListingTableUrl::parse(path)?
+        ListingTableUrl::parse(local.to_string_lossy())?
     } else {
         // Not through `parse`, which would take the brackets in `data [old].csv` for a glob.
         let url = Url::from_file_path(std::path::absolute(local)?);
         ListingTableUrl::parse(url.expect("the path is absolute"))?
     };
+    FileAccess::check(state, location.get_url(), location.prefix(), path)?;
     if runtime.object_store(&location).is_err() {
         runtime.register_object_store(location.get_url(), bucket(location.get_url())?);
     }

@@ -72,6 +72,8 @@ pub(crate) struct Supplied {
     pub table: Option<Arc<dyn TableProvider>>,
     /// The types that a VALUES list should take.
     pub values_schema: Option<DFSchemaRef>,
+    /// Whether placeholders stay in the plan, with the types that their neighbours suggest.
+    pub keeps_placeholders: bool,
 }
 
 impl From<LogicalPlan> for Planned {
@@ -140,7 +142,7 @@ impl<'a> Planner<'a> {
                 "a query cannot write; use CREATE TABLE … AS, or INSERT"
             );
         }
-        let plan = match normalizer.has_placeholders {
+        let plan = match normalizer.has_placeholders && !supplied.keeps_placeholders {
             true => plan.with_param_values(self.parameters.to_vec())?,
             false => plan,
         };
@@ -156,6 +158,16 @@ impl<'a> Planner<'a> {
             outside: context.outside.into_inner(),
             stack_bytes,
         })
+    }
+
+    /// The columns of a query, and the tables and views that it names. Nothing is run.
+    pub async fn columns_of(self, query: Query) -> Result<(Vec<Field>, Vec<String>)> {
+        let planned = self.query(query).await?;
+        let (analyzer, options) = (self.state.analyzer(), self.state.config_options());
+        let plan = analyzer.execute_and_check(planned.plan, options, |_, _| {})?;
+        let fields = (planned.names.into_iter().zip(plan.schema().fields()))
+            .map(|(name, field)| field.as_ref().clone().with_name(name).with_nullable(true));
+        Ok((fields.collect(), Vec::from_iter(planned.depends_on)))
     }
 
     /// An expression that needs no query, ready to evaluate on batches with `schema`'s columns.
@@ -229,6 +241,9 @@ impl<'a> Planner<'a> {
 
     /// Binds parameters, coerces types and folds constants, `now()` among them.
     fn simplify(self, expression: Expr, schema: &DFSchema) -> Result<Expr> {
+        if matches!(expression, Expr::Column(_)) {
+            return Ok(expression);
+        }
         let bound = expression.transform_up(|part| match &part {
             Expr::Placeholder(placeholder) => {
                 let value = self.parameter(&placeholder.id)?.clone();
@@ -254,7 +269,9 @@ impl<'a> Planner<'a> {
 
     /// Tells the planner the parameters' types, which it would otherwise guess from their neighbours.
     fn scope(self) -> PlannerContext {
-        let field = |value: &ScalarValue| Some(Arc::new(Field::new("", value.data_type(), true)));
+        let field = |value: &ScalarValue| {
+            (*value != ScalarValue::Null).then(|| Arc::new(Field::new("", value.data_type(), true)))
+        };
         let fields = self.parameters.iter().map(field);
         PlannerContext::new().with_prepare_param_data_types(fields.collect())
     }

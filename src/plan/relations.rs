@@ -19,6 +19,7 @@ use super::context::Context;
 use super::{Planned, Planner, Supplied};
 use crate::error::refuse;
 use crate::files::{FileOptions, Format, Input, unique_names};
+use crate::schedule::Scheduler;
 use crate::table::changes::{Log, is_behind};
 use crate::table::{StoredTable, find_table, find_view, folded, stored_name};
 use crate::{Error, Result, stack, system};
@@ -67,6 +68,8 @@ pub(crate) fn plain_name(name: &ObjectName) -> Result<&Ident> {
 pub(super) enum Relation {
     /// It may be a view.
     Named(String),
+    /// `system.scheduler`, whose freshness is measured first.
+    Scheduler,
     File {
         /// What it is called in the query, once normalized.
         name: String,
@@ -85,7 +88,10 @@ impl Relation {
             return Ok(None);
         };
         let Ok(ident) = plain_name(name) else {
-            return Ok(None);
+            let last = name.0.last().and_then(|part| part.as_ident());
+            return Ok(last
+                .is_some_and(|last| last.value.eq_ignore_ascii_case("scheduler"))
+                .then_some(Self::Scheduler));
         };
         let written = spellings.of(ident);
         let format = written
@@ -179,6 +185,14 @@ impl Context<'_> {
                 {
                     continue;
                 }
+                Relation::Scheduler => {
+                    if let Some(scheduler) =
+                        self.planner.state.config().get_extension::<Scheduler>()
+                    {
+                        scheduler.note_freshness(self.planner.transaction.freshness().await?);
+                    }
+                    continue;
+                }
                 Relation::Named(name) => {
                     let Some(view) = find_view(snapshot, &name) else {
                         continue;
@@ -230,7 +244,14 @@ impl Context<'_> {
                 )),
             },
             Some(schema) => {
-                let rows = system::table(schema, name, snapshot, &self.planner.trace.history);
+                let scheduler = self.planner.state.config().get_extension::<Scheduler>();
+                let rows = system::table(
+                    schema,
+                    name,
+                    snapshot,
+                    &self.planner.trace.history,
+                    scheduler.as_deref(),
+                );
                 let rows = rows.ok_or_else(missing)?;
                 *self.outside.lock() = Some(reference.to_string());
                 Ok(Arc::new(MemTable::try_new(

@@ -5,7 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::execution::cache::cache_manager::CacheManagerConfig;
-use datafusion::execution::memory_pool::{FairSpillPool, TrackConsumersPool};
+use datafusion::execution::memory_pool::{
+    FairSpillPool, MemoryConsumer, MemoryPool, TrackConsumersPool,
+};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
@@ -15,7 +17,10 @@ use sysinfo::System;
 use terrane_store::{LocalDisk, Location, Options, Sizes, Store};
 
 use super::Database;
+use super::database::Engine;
 use crate::error::refuse;
+use crate::history::History;
+use crate::schedule::{Housekeeping, Scheduler, Scheduling};
 use crate::{Clock, Result, SystemClock, files, optimizer};
 
 /// What to allow for each spilled run that is being merged: a few batches of wide rows.
@@ -31,6 +36,7 @@ pub struct DatabaseBuilder {
     objects: Option<Arc<dyn ObjectStore>>,
     sizes: Sizes,
     background: bool,
+    scheduling: Scheduling,
 }
 
 impl Default for DatabaseBuilder {
@@ -43,6 +49,7 @@ impl Default for DatabaseBuilder {
             objects: None,
             sizes: Sizes::default(),
             background: true,
+            scheduling: Scheduling::default(),
         }
     }
 }
@@ -93,6 +100,12 @@ impl DatabaseBuilder {
         self
     }
 
+    /// How statements with deadlines share the cores. The others are there to compare the default with.
+    pub fn scheduling(mut self, scheduling: Scheduling) -> Self {
+        self.scheduling = scheduling;
+        self
+    }
+
     /// Opens a folder, which is made on first use, `s3://bucket/prefix`, or `:memory:`.
     pub async fn open(self, location: impl AsRef<Path>) -> Result<Database> {
         if self.sizes.row_group_rows == 0 || self.sizes.segment_rows < self.sizes.row_group_rows {
@@ -108,9 +121,21 @@ impl DatabaseBuilder {
         if cache_bytes >= memory {
             refuse!(BadOption, "the memory limit must be larger than the cache");
         }
-        let state = Arc::new(self.session_state(memory - cache_bytes)?);
+        let mut state = self.session_state(memory - cache_bytes)?;
+        let scheduler = Scheduler::new(
+            self.scheduling,
+            state.config().target_partitions(),
+            &*self.clock,
+        );
+        state.config_mut().set_extension(scheduler.clone());
+        let state = Arc::new(state);
         let keeper = Arc::new(crate::continuous::Keeper::new(state.clone()));
-        let location = self.locate(location.as_ref())?;
+        let (path, location) = (location.as_ref(), self.locate(location.as_ref())?);
+        let home = match &location {
+            Location::Folder(_) => Some(std::path::absolute(path)?.to_string_lossy().into_owned()),
+            Location::Objects { url, .. } if self.objects.is_none() => Some(url.clone()),
+            _ => None,
+        };
         let options = Options {
             clock: self.clock.clone(),
             cache_bytes,
@@ -119,9 +144,21 @@ impl DatabaseBuilder {
             sizes: self.sizes,
             locator: Some(Arc::new(crate::table::SpatialLocator)),
             deriver: Some(keeper.clone()),
+            pacer: Some(Arc::new(Housekeeping(scheduler.clone()))),
         };
         let store = Store::open(location, options).await?;
-        Database::start(store, state, keeper, self.clock, memory, self.background).await
+        let engine = Engine {
+            threads: Vec::new(),
+            history: Arc::new(History::load(&store).await),
+            keeper,
+            store,
+            state,
+            scheduler,
+            clock: self.clock,
+            home,
+            chunk_bytes: (memory / 16).min(512 << 20) as usize,
+        };
+        Database::start(engine, self.background)
     }
 
     fn locate(&self, path: &Path) -> Result<Location> {
@@ -163,13 +200,19 @@ impl DatabaseBuilder {
         // Unchecked, one thread's merge of its spilled runs takes the whole pool, and the others fail.
         let fan_in = query_bytes as usize / options.execution.target_partitions / SPILLED_RUN_BYTES;
         let pool = FairSpillPool::new(query_bytes as usize);
-        let pool = TrackConsumersPool::new(pool, NonZeroUsize::MIN);
+        let pool: Arc<dyn MemoryPool> = Arc::new(TrackConsumersPool::new(pool, NonZeroUsize::MIN));
+        // A sort that fills the whole pool has no room left to merge in, so an idle consumer keeps a share free.
+        config.set_extension(Arc::new(
+            MemoryConsumer::new("spare")
+                .with_can_spill(true)
+                .register(&pool),
+        ));
         // A remembered listing would hide the files that were added to a folder since.
         let caches = CacheManagerConfig::default()
             .with_list_files_cache_limit(0)
             .with_file_statistics_cache_limit(0);
         let runtime = RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(pool))
+            .with_memory_pool(pool)
             .with_max_spill_merge_fan_in(fan_in.max(2))
             .with_cache_manager(caches);
         let builder = SessionStateBuilder::new().with_config(config);

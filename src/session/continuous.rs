@@ -91,6 +91,11 @@ impl Execution<'_> {
             );
         }
         let state = &*self.engine.state;
+        // Only the session's own rules may open a file, and then the query is refused.
+        let planned = self.planner().query(query.clone()).await?;
+        if planned.outside.is_some() {
+            return Program::new(&planned, state);
+        }
         Program::new(
             &Planner {
                 state,
@@ -132,7 +137,7 @@ impl Execution<'_> {
         let retain = types::positive_micros(&ScalarValue::from(retain))
             .map_err(|error| error.within("retain"))?;
         self.program(*create.query.clone()).await?;
-        let (fields, depends_on) = self.columns_of(*create.query.clone()).await?;
+        let (fields, depends_on) = self.planner().columns_of(*create.query.clone()).await?;
         let names = unique_names(fields.iter().map(|field| field.name().as_str()));
         let schema = Arc::new(Schema::new(
             check_columns(&fields)?

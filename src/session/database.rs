@@ -5,14 +5,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use datafusion::execution::SessionState;
-use terrane_store::{Background, Store};
+use terrane_store::{Background, Pacer, Store};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use super::{DatabaseBuilder, Session};
 use crate::continuous::Keeper;
+use crate::files::FileAccess;
 use crate::history::{History, Progress};
 use crate::layout::{Workload, advisor};
+use crate::schedule::{Housekeeping, Scheduler};
 use crate::table::find_table;
 use crate::{Clock, Error, Result};
 
@@ -28,13 +30,15 @@ pub struct Database(pub(super) Arc<Engine>);
 
 pub(super) struct Engine {
     /// First, so that they stop before the store closes.
-    _advisor: Option<Background>,
-    _ticker: Option<Background>,
+    pub threads: Vec<Background>,
     pub keeper: Arc<Keeper>,
     pub store: Store,
     pub history: Arc<History>,
     pub state: Arc<SessionState>,
+    pub scheduler: Arc<Scheduler>,
     pub clock: Arc<dyn Clock>,
+    /// The folder or the URL that has its files.
+    pub home: Option<String>,
     /// How much of its input an UPDATE or upsert holds in memory at once.
     pub chunk_bytes: usize,
 }
@@ -56,40 +60,41 @@ impl Database {
         DatabaseBuilder::default()
     }
 
-    pub(super) async fn start(
-        store: Store,
-        state: Arc<SessionState>,
-        keeper: Arc<Keeper>,
-        clock: Arc<dyn Clock>,
-        memory_limit: u64,
-        background: bool,
-    ) -> Result<Self> {
-        let history = Arc::new(History::load(&store).await);
-        let advisor = background.then(|| {
-            let (store, history) = (store.clone(), history.clone());
-            Background::spawn("terrane-layout", |stop| advise(store, history, stop))
-        });
-        let ticker = background.then(|| {
-            let (store, keeper) = (store.clone(), keeper.clone());
-            Background::spawn("terrane-expiry", |stop| {
-                report_expiries(store, keeper, stop)
-            })
-        });
-        Ok(Self(Arc::new(Engine {
-            _advisor: advisor.transpose()?,
-            _ticker: ticker.transpose()?,
-            keeper,
-            store,
-            history,
-            state,
-            clock,
-            chunk_bytes: (memory_limit / 16).min(512 << 20) as usize,
-        })))
+    pub(super) fn start(mut engine: Engine, has_threads: bool) -> Result<Self> {
+        if has_threads {
+            let (store, history, scheduler) = (
+                engine.store.clone(),
+                engine.history.clone(),
+                engine.scheduler.clone(),
+            );
+            engine
+                .threads
+                .push(Background::spawn("terrane-layout", |stop| {
+                    advise(store, history, scheduler, stop)
+                })?);
+            let (store, keeper) = (engine.store.clone(), engine.keeper.clone());
+            engine
+                .threads
+                .push(Background::spawn("terrane-expiry", |stop| {
+                    report_expiries(store, keeper, stop)
+                })?);
+        }
+        Ok(Self(Arc::new(engine)))
     }
 
     /// A session, with its own transaction and settings. Sessions are cheap: give each task one.
     pub fn session(&self) -> Session {
-        Session::new(self.clone())
+        Session::new(self.clone(), self.0.state.clone())
+    }
+
+    /// A session whose statements reach only the files in these folders and under these `s3://` prefixes, by
+    /// any path, link or glob, and never the database's own. Relative paths start from the first folder.
+    pub fn confined_session(&self, allowed: &[String]) -> Result<Session> {
+        let mut state = SessionState::clone(&self.0.state);
+        state
+            .config_mut()
+            .set_extension(Arc::new(FileAccess::new(allowed, self.0.home.as_deref())?));
+        Ok(Session::new(self.clone(), Arc::new(state)))
     }
 
     /// What a table's recent statements did to it, as the [`layout`](crate::layout) algorithms take it.
@@ -134,8 +139,13 @@ async fn report_expiries(store: Store, keeper: Arc<Keeper>, mut stop: oneshot::R
     }
 }
 
-/// The layout thread's work: review the tables' layouts, and save the query log.
-async fn advise(store: Store, history: Arc<History>, stop: oneshot::Receiver<()>) {
+/// The layout thread's work: review the tables' layouts, save the query log, and measure freshness.
+async fn advise(
+    store: Store,
+    history: Arc<History>,
+    scheduler: Arc<Scheduler>,
+    stop: oneshot::Receiver<()>,
+) {
     let report = |outcome: Result<()>| {
         outcome.unwrap_or_else(|error| tracing::warn!("housekeeping failed: {error}"));
     };
@@ -149,13 +159,23 @@ async fn advise(store: Store, history: Arc<History>, stop: oneshot::Receiver<()>
             pause = REVIEW_PAUSE.max(started.elapsed() * 20);
             if save {
                 report(history.save(&store).await);
+                if scheduler.is_in_use() {
+                    report(
+                        store
+                            .begin()
+                            .freshness()
+                            .await
+                            .map(|freshness| scheduler.note_freshness(freshness))
+                            .map_err(Error::from),
+                    );
+                }
                 saved = Instant::now();
             }
         }
     };
     tokio::select! {
         _ = stop => {}
-        () = work => {}
+        () = Housekeeping(scheduler.clone()).paced(Box::pin(work)) => {}
     }
     report(
         timeout(CLOSING_TIME, history.save(&store))

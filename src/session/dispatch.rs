@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use datafusion::execution::SessionState;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use parking_lot::Mutex;
 use sqlparser::ast::{self, DescribeAlias, Query, SetExpr, With};
 use terrane_sql::{Continuous, CopyDirection, Statement};
 use terrane_store::{OnConflict, Staged, Transaction};
@@ -15,12 +16,17 @@ use crate::Result;
 use crate::error::refuse;
 use crate::history::{Migrating, Trace};
 use crate::plan::Planner;
+use crate::schedule::Class;
 
 #[derive(Clone, Copy)]
 pub(super) enum Work<'a> {
     Statement(&'a Statement),
     Upsert(&'a str, &'a RecordBatch),
     Append(&'a str, &'a [RecordBatch]),
+    /// The rows can be read only once.
+    Load(&'a str, &'a Mutex<Option<SendableRecordBatchStream>>),
+    ParametersOf(&'a Statement),
+    ColumnsOf(&'a Statement),
 }
 
 impl Work<'_> {
@@ -49,7 +55,18 @@ impl Work<'_> {
             Self::Statement(Statement::Optimize { explain, .. }) => !explain,
             Self::Statement(Statement::Alter(alter)) => !alter.explain,
             Self::Statement(Statement::Migrate(migrate)) => !migrate.explain,
+            Self::ParametersOf(_) | Self::ColumnsOf(_) => false,
             _ => true,
+        }
+    }
+
+    /// How it ranks if it has no deadline.
+    pub fn class(self) -> Class {
+        match self {
+            Self::Statement(
+                Statement::Optimize { .. } | Statement::Alter(_) | Statement::Migrate(_),
+            ) => Class::Optional,
+            _ => Class::Ordinary,
         }
     }
 }
@@ -91,6 +108,7 @@ impl<'a> Execution<'a> {
         trace: &'a Arc<Trace>,
     ) -> Self {
         transaction.count_io_in(trace.io.clone());
+        transaction.set_urgency(trace.urgency.clone());
         Self {
             engine,
             state,
@@ -137,18 +155,30 @@ impl<'a> Execution<'a> {
     }
 
     async fn run_work(&mut self) -> Result<Rows> {
-        let statement = match self.request.work {
+        match self.request.work {
             Work::Upsert(table, batch) => {
-                let batches = std::slice::from_ref(batch);
-                return self
-                    .write_batches(table, batches, OnConflict::Replace)
-                    .await;
+                self.write_batches(table, std::slice::from_ref(batch), OnConflict::Replace)
+                    .await
             }
             Work::Append(table, batches) => {
-                return self.write_batches(table, batches, OnConflict::Fail).await;
+                self.write_batches(table, batches, OnConflict::Fail).await
             }
-            Work::Statement(statement) => statement,
-        };
+            Work::Load(table, rows) => {
+                let Some(rows) = rows.lock().take() else {
+                    refuse!(
+                        Conflict,
+                        "table \"{table}\" was changed while its rows were read; send them again"
+                    );
+                };
+                self.write_stream(table, rows, OnConflict::Fail).await
+            }
+            Work::ParametersOf(statement) => self.parameters_of(statement).await,
+            Work::ColumnsOf(statement) => self.columns_given_by(statement).await,
+            Work::Statement(statement) => self.run_statement(statement).await,
+        }
+    }
+
+    pub async fn run_statement(&mut self, statement: &Statement) -> Result<Rows> {
         match statement {
             Statement::Standard(statement) => self.run_standard(statement).await,
             Statement::Copy(copy) => self.copy(copy).await,
@@ -202,7 +232,10 @@ impl<'a> Execution<'a> {
         }
     }
 
-    async fn query(&self, query: &Query) -> Result<Rows> {
+    pub async fn query(&self, query: &Query) -> Result<Rows> {
+        if let Some(rows) = self.look_up(query).await? {
+            return Ok(rows);
+        }
         let planned = self.planner().query(query.clone()).await?;
         Ok(Rows::streaming(self.planner().execute(planned).await?))
     }

@@ -6,33 +6,47 @@ mod continuous;
 mod create;
 mod database;
 mod dispatch;
+mod lookup;
 mod objects;
 mod optimize;
 mod options;
+mod prepared;
 mod register;
 mod rows;
 mod schema;
-mod settings;
+#[cfg(feature = "server")]
+mod served;
+pub(crate) mod settings;
 mod show;
+mod signature;
 mod write;
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Fields, SchemaRef};
 use datafusion::execution::SessionState;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::scalar::ScalarValue;
+use futures::{FutureExt, Stream, TryStreamExt};
+use parking_lot::Mutex;
 use sqlparser::ast::{self, TransactionAccessMode, TransactionIsolationLevel, TransactionMode};
-use terrane_sql::{Spellings, Statement};
-use terrane_store::Transaction;
+use terrane_sql::Spellings;
+use terrane_store::{Snapshot, Transaction};
 
 pub use self::builder::DatabaseBuilder;
 pub use self::database::Database;
 use self::dispatch::{Execution, Work};
+pub use self::prepared::Prepared;
 pub use self::rows::Rows;
 use self::rows::Running;
 use crate::error::refuse;
-use crate::{ErrorKind, Result, stack};
+use crate::history::Trace;
+use crate::schedule::{Class, Scheduled, shape_of};
+use crate::{Canceller, ErrorKind, Result, stack};
 
 /// How often a statement outside a transaction is run before a conflict is reported. From the second
 /// try it has its table to itself, so only changes of definition can make it fail again.
@@ -45,7 +59,10 @@ const MOST_TRIES: usize = 8;
 pub struct Session {
     database: Database,
     state: Arc<SessionState>,
+    /// What RESET goes back to.
+    defaults: Arc<SessionState>,
     open: Option<OpenTransaction>,
+    canceller: Canceller,
 }
 
 /// The time from BEGIN to COMMIT or ROLLBACK.
@@ -56,6 +73,8 @@ struct OpenTransaction {
     /// Set by an error that comes later, while rows are read.
     failed: Arc<AtomicBool>,
     read_only: bool,
+    /// The name of each, and what the transaction saw then.
+    savepoints: Vec<(String, Arc<Snapshot>)>,
 }
 
 impl OpenTransaction {
@@ -74,6 +93,18 @@ struct Request<'a> {
     stack_bytes: usize,
 }
 
+impl<'a> Request<'a> {
+    fn of(work: Work<'a>, prepared: &'a Prepared, parameters: &'a [ScalarValue]) -> Self {
+        Self {
+            work,
+            sql: &prepared.sql,
+            spellings: &prepared.parsed.spellings,
+            parameters,
+            stack_bytes: prepared.parsed.stack_bytes,
+        }
+    }
+}
+
 impl std::fmt::Debug for Session {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Session").field(&self.database).finish()
@@ -81,12 +112,28 @@ impl std::fmt::Debug for Session {
 }
 
 impl Session {
-    fn new(database: Database) -> Self {
+    fn new(database: Database, state: Arc<SessionState>) -> Self {
         Self {
-            state: database.0.state.clone(),
+            defaults: state.clone(),
+            state,
             database,
             open: None,
+            canceller: Canceller::default(),
         }
+    }
+
+    /// Another session with this one's settings, and no transaction.
+    pub fn fork(&self) -> Self {
+        Self {
+            state: self.state.clone(),
+            ..Self::new(self.database.clone(), self.defaults.clone())
+        }
+    }
+
+    /// What stops this session's statements from another task. Dropping a statement's future or rows stops it
+    /// too, but does not tell whether it had committed.
+    pub fn canceller(&self) -> Canceller {
+        self.canceller.clone()
     }
 
     /// Runs one statement. To run several, cut them apart with [`Script`](crate::Script).
@@ -100,28 +147,105 @@ impl Session {
         sql: &str,
         parameters: impl Into<Vec<ScalarValue>>,
     ) -> Result<Rows> {
-        let parameters = parameters.into();
         let mut running = self.start(sql);
-        let parsed = terrane_sql::parse(sql).map_err(crate::Error::from);
-        let parsed = parsed.inspect_err(|error| running.fail(error))?;
-        let stack_bytes = parsed.stack_bytes;
-        let statement = async {
-            // Moved in, so that the tree is dropped on the same stack that it is walked on.
-            let parsed = parsed;
-            let request = Request {
-                work: Work::Statement(&parsed.statement),
-                sql,
-                spellings: &parsed.spellings,
-                parameters: &parameters,
-                stack_bytes,
-            };
-            match self.control(&parsed.statement, &running).await? {
-                Some(rows) => Ok(rows),
-                None => self.run(request, &running).await,
-            }
-        };
-        let outcome = stack::guarded_future(stack_bytes, Box::pin(statement)).await;
-        finish(running, outcome)
+        let prepared = Prepared::new(sql).inspect_err(|error| running.fail(error))?;
+        self.execute_as(running, &prepared, &parameters.into())
+            .await
+    }
+
+    /// As [`Self::sql_with`], for a statement that is parsed already.
+    pub async fn execute(
+        &mut self,
+        prepared: &Prepared,
+        parameters: &[ScalarValue],
+    ) -> Result<Rows> {
+        self.execute_as(self.start(&prepared.sql), prepared, parameters)
+            .await
+    }
+
+    async fn execute_as(
+        &mut self,
+        running: Running,
+        prepared: &Prepared,
+        parameters: &[ScalarValue],
+    ) -> Result<Rows> {
+        if prepared.is_control() {
+            return self.control(prepared, running).await;
+        }
+        let request = Request::of(
+            Work::Statement(&prepared.parsed.statement),
+            prepared,
+            parameters,
+        );
+        self.run_scheduled(request, || shape_of(&prepared.sql), running)
+            .await
+    }
+
+    /// The types of a statement's parameters: those that are `declared`, and for the others what it suggests.
+    pub async fn parameters_of(
+        &mut self,
+        prepared: &Prepared,
+        declared: &[Option<DataType>],
+    ) -> Result<Fields> {
+        let mut values: Vec<_> = declared
+            .iter()
+            .map(|declared| {
+                declared
+                    .as_ref()
+                    .map_or(ScalarValue::Null, signature::stand_in)
+            })
+            .collect();
+        values.resize(
+            values.len().max(prepared.parameter_count()),
+            ScalarValue::Null,
+        );
+        let request = Request::of(
+            Work::ParametersOf(&prepared.parsed.statement),
+            prepared,
+            &values,
+        );
+        Ok(self.inspect(request).await?.schema().fields().clone())
+    }
+
+    /// The columns that a statement would give with parameters of these types. It is not run.
+    pub async fn columns_of(
+        &mut self,
+        prepared: &Prepared,
+        parameters: &[DataType],
+    ) -> Result<Option<SchemaRef>> {
+        if prepared.is_control() {
+            return Ok(None);
+        }
+        let values: Vec<_> = parameters.iter().map(signature::stand_in).collect();
+        let rows = self
+            .inspect(Request::of(
+                Work::ColumnsOf(&prepared.parsed.statement),
+                prepared,
+                &values,
+            ))
+            .await?;
+        Ok(rows.is_query().then(|| rows.schema().clone()))
+    }
+
+    async fn inspect(&mut self, request: Request<'_>) -> Result<Rows> {
+        let arrived = Instant::now();
+        let trace = Trace::due(
+            Arc::default(),
+            settings::deadline(&self.state).map(|after| arrived + after),
+        );
+        let mut scheduled = Scheduled::admit(
+            &self.database.0.scheduler,
+            &trace.urgency,
+            Class::Ordinary,
+            arrived,
+            None,
+        )?;
+        scheduled.obey(&self.canceller);
+        let mut work = std::pin::pin!(stack::guarded_future(
+            request.stack_bytes,
+            Box::pin(self.run(request, &trace))
+        ));
+        poll_fn(|context| scheduled.poll(context, |context| work.poll_unpin(context))).await
     }
 
     /// Inserts the rows of a batch, each replacing any stored row with its key, as `INSERT OR REPLACE`
@@ -142,6 +266,22 @@ impl Session {
             .await
     }
 
+    /// As [`Self::append`], for batches as they arrive. They all have `schema`.
+    pub async fn load(
+        &mut self,
+        table: &str,
+        schema: SchemaRef,
+        batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
+    ) -> Result<u64> {
+        let running = self.start(&format!("-- load {table}"));
+        let batches = Mutex::new(Some(Box::pin(RecordBatchStreamAdapter::new(
+            schema,
+            batches.err_into(),
+        )) as _));
+        self.write_batches(Work::Load(table, &batches), running)
+            .await
+    }
+
     /// A continuous query's changes after commit `since`, and then each as it is committed: `_commit`,
     /// `_diff`, and the query's columns. A batch holds whole commits.
     ///
@@ -151,7 +291,7 @@ impl Session {
         let running = self.start(&format!("-- subscribe to {query}"));
         let changes =
             crate::table::changes::subscribe(self.database.0.store.clone(), query, Some(since));
-        finish(running, changes.map(Rows::endless))
+        self.finish(running, changes.map(Rows::endless))
     }
 
     async fn write_batches(&mut self, work: Work<'_>, running: Running) -> Result<u64> {
@@ -162,8 +302,18 @@ impl Session {
             parameters: &[],
             stack_bytes: 0,
         };
-        let outcome = stack::guarded_future(0, Box::pin(self.run(request, &running))).await;
-        Ok(finish(running, outcome)?.rows_affected().unwrap_or(0))
+        let rows = match work {
+            Work::Upsert(_, batch) => batch.num_rows(),
+            Work::Append(_, batches) => batches.iter().map(RecordBatch::num_rows).sum(),
+            _ => 0,
+        };
+        let sql = running.sql.clone();
+        let shape = || shape_of(&sql) ^ u64::from(rows.leading_zeros());
+        Ok(self
+            .run_scheduled(request, shape, running)
+            .await?
+            .rows_affected()
+            .unwrap_or(0))
     }
 
     /// Whether a `BEGIN` has not yet met its `COMMIT` or `ROLLBACK`.
@@ -171,38 +321,160 @@ impl Session {
         self.open.is_some()
     }
 
+    /// Whether the open transaction has met an error, and takes nothing but `ROLLBACK`.
+    pub fn has_failed(&self) -> bool {
+        self.open
+            .as_ref()
+            .is_some_and(|open| open.transaction.is_none() || open.failed.load(Ordering::Relaxed))
+    }
+
+    /// As `SET name = 'value'`.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        settings::set(Arc::make_mut(&mut self.state), name, value)
+    }
+
     fn start(&self, sql: &str) -> Running {
-        let mut running = Running::new(&self.database, sql);
+        let mut running = Running::new(&self.database, sql, settings::deadline(&self.state));
         running.transaction_failed = self.open.as_ref().map(|open| open.failed.clone());
         running
     }
 
-    /// Runs the statement if it is about the session itself.
-    async fn control(&mut self, statement: &Statement, running: &Running) -> Result<Option<Rows>> {
+    /// Runs a statement that is about the session itself. Only a commit can take long, and so has a deadline.
+    async fn control(&mut self, prepared: &Prepared, mut running: Running) -> Result<Rows> {
         use ast::Statement::*;
-        let Statement::Standard(statement) = statement else {
-            return Ok((*statement == Statement::Empty).then(Rows::none));
-        };
-        match &**statement {
-            StartTransaction {
-                modes, statements, ..
-            } if statements.is_empty() => self.begin(modes).await?,
-            Rollback {
-                chain: false,
-                savepoint: None,
-            } => self.open = None,
-            // As in PostgreSQL, committing a transaction that has failed rolls it back.
-            Commit { chain: false, .. } => {
-                if let Some(mut transaction) = self.open.take().and_then(|mut open| open.take()) {
-                    transaction.count_io_in(running.trace.io.clone());
-                    transaction.commit().await?;
+        let outcome =
+            match prepared.standard() {
+                None => Ok(()),
+                Some(StartTransaction {
+                    modes, statements, ..
+                }) if statements.is_empty() => self.begin(modes).await,
+                Some(Rollback {
+                    chain: false,
+                    savepoint: None,
+                }) => {
+                    self.open = None;
+                    Ok(())
                 }
+                // As in PostgreSQL, committing a transaction that has failed rolls it back.
+                Some(Commit { chain: false, .. }) => {
+                    match self.open.take().and_then(|mut open| open.take()) {
+                        Some(mut transaction) => {
+                            transaction.count_io_in(running.trace.io.clone());
+                            transaction.set_urgency(running.trace.urgency.clone());
+                            let commit = stack::guarded_future(
+                                0,
+                                Box::pin(async { Ok(transaction.commit().await?) }),
+                            );
+                            scheduled(
+                                &self.database.clone(),
+                                &self.canceller.clone(),
+                                (Class::Ordinary, None),
+                                &mut running,
+                                commit,
+                            )
+                            .await
+                        }
+                        None => Ok(()),
+                    }
+                }
+                Some(
+                    step @ (Savepoint { name }
+                    | ReleaseSavepoint { name }
+                    | Rollback {
+                        savepoint: Some(name),
+                        ..
+                    }),
+                ) => self.savepoint(step, name.value.to_lowercase()),
+                Some(Set(set)) => {
+                    settings::assignment(set).and_then(|(name, value)| self.set(&name, &value))
+                }
+                Some(Reset(reset)) => settings::reset(&mut self.state, &self.defaults, reset),
+                Some(_) => Err(ErrorKind::Unsupported
+                    .because("chained transactions and blocks are not supported")),
+            };
+        self.finish(running, outcome.map(|()| Rows::none()))
+    }
+
+    /// Drivers wrap their own reads in savepoints. Nothing that has been written can be taken back to one.
+    fn savepoint(&mut self, step: &ast::Statement, name: String) -> Result<()> {
+        let has_failed = self.has_failed();
+        let Some(OpenTransaction {
+            transaction,
+            savepoints,
+            ..
+        }) = &mut self.open
+        else {
+            refuse!(Invalid, "savepoints are for use after BEGIN");
+        };
+        let seen = transaction
+            .as_ref()
+            .filter(|_| !has_failed)
+            .ok_or_else(failed_transaction)?
+            .snapshot();
+        match (
+            step,
+            savepoints.iter().rposition(|(known, _)| *known == name),
+        ) {
+            (ast::Statement::Savepoint { .. }, _) => savepoints.push((name, seen.clone())),
+            (_, None) => refuse!(Invalid, "savepoint \"{name}\" does not exist"),
+            (ast::Statement::ReleaseSavepoint { .. }, Some(place)) => savepoints.truncate(place),
+            (_, Some(place)) if Arc::ptr_eq(&savepoints[place].1, seen) => {
+                savepoints.truncate(place + 1)
             }
-            Set(set) => settings::set(Arc::make_mut(&mut self.state), set)?,
-            Reset(reset) => settings::reset(&mut self.state, &self.database.0.state, reset)?,
-            _ => return Ok(None),
+            _ => refuse!(
+                Unsupported,
+                "writes cannot be rolled back to a savepoint; ROLLBACK the whole transaction"
+            ),
         }
-        Ok(Some(Rows::none()))
+        Ok(())
+    }
+
+    async fn run_scheduled(
+        &mut self,
+        request: Request<'_>,
+        shape: impl FnOnce() -> u64,
+        mut running: Running,
+    ) -> Result<Rows> {
+        let (database, canceller, trace) = (
+            self.database.clone(),
+            self.canceller.clone(),
+            running.trace.clone(),
+        );
+        let how = (
+            request.work.class(),
+            trace.urgency.deadline().map(|_| shape()),
+        );
+        let work = stack::guarded_future(request.stack_bytes, Box::pin(self.run(request, &trace)));
+        let outcome = scheduled(&database, &canceller, how, &mut running, work).await;
+        self.finish(running, outcome)
+    }
+
+    /// Logs a statement that is over, and leaves a query to be logged when its rows end.
+    fn finish(&self, mut running: Running, outcome: Result<Rows>) -> Result<Rows> {
+        let mut rows = outcome.inspect_err(|error| running.fail(error))?;
+        if rows.rows_affected().is_some() || !rows.is_query() || rows.is_endless() {
+            running
+                .scheduled
+                .take()
+                .iter_mut()
+                .for_each(Scheduled::finish);
+        }
+        if rows.is_endless() {
+            // A deadline is for its start alone.
+            let endless = Scheduled::admit(
+                &self.database.0.scheduler,
+                &Arc::default(),
+                Class::Ordinary,
+                running.started.1,
+                None,
+            )?;
+            running.scheduled.insert(endless).obey(&self.canceller);
+        }
+        match rows.rows_affected() {
+            None if rows.is_query() => rows.running = Some(running),
+            affected => running.rows = affected.unwrap_or(0),
+        }
+        Ok(rows)
     }
 
     async fn begin(&mut self, modes: &[TransactionMode]) -> Result<()> {
@@ -218,6 +490,7 @@ impl Session {
         self.open.get_or_insert_with(|| OpenTransaction {
             transaction: Some(transaction),
             failed: Arc::default(),
+            savepoints: Vec::new(),
             read_only: modes.contains(&TransactionMode::AccessMode(
                 TransactionAccessMode::ReadOnly,
             )),
@@ -225,18 +498,14 @@ impl Session {
         Ok(())
     }
 
-    async fn run(&mut self, request: Request<'_>, running: &Running) -> Result<Rows> {
+    async fn run(&mut self, request: Request<'_>, trace: &Arc<Trace>) -> Result<Rows> {
         let (engine, state) = (&*self.database.0, &*self.state);
-        let execution = |transaction, alone| {
-            Execution::new(engine, state, transaction, alone, request, &running.trace)
-        };
+        let execution =
+            |transaction, alone| Execution::new(engine, state, transaction, alone, request, trace);
 
         if let Some(open) = &mut self.open {
             let Some(transaction) = open.take() else {
-                refuse!(
-                    TransactionFailed,
-                    "the transaction has failed, and takes nothing but ROLLBACK"
-                );
+                return Err(failed_transaction());
             };
             if open.read_only && request.work.writes() {
                 refuse!(ReadOnly, "the transaction is READ ONLY");
@@ -250,7 +519,12 @@ impl Session {
         let (mut contended, mut tries) = (None, 1);
         loop {
             let transaction = match contended {
-                Some(table) => engine.store.begin_exclusive(table).await,
+                Some(table) => {
+                    engine
+                        .store
+                        .begin_exclusive(table, trace.urgency.clone())
+                        .await
+                }
                 // Arrow batches read nothing, so they need not wait for answers to fit the clock.
                 None if !matches!(request.work, Work::Statement(_)) => engine.store.begin(),
                 None => engine.keeper.begin(&engine.store).await,
@@ -265,12 +539,27 @@ impl Session {
     }
 }
 
-/// Logs a statement that is over, and leaves a query to be logged when its rows end.
-fn finish(mut running: Running, outcome: Result<Rows>) -> Result<Rows> {
-    let mut rows = outcome.inspect_err(|error| running.fail(error))?;
-    match rows.rows_affected() {
-        None if rows.is_query() => rows.running = Some(running),
-        affected => running.rows = affected.unwrap_or(0),
-    }
-    Ok(rows)
+fn failed_transaction() -> crate::Error {
+    ErrorKind::TransactionFailed
+        .because("the transaction has failed, and takes nothing but ROLLBACK")
+}
+
+/// Runs the work if it is admitted, when it is its turn, and until it is cancelled.
+async fn scheduled<T>(
+    database: &Database,
+    canceller: &Canceller,
+    (class, shape): (Class, Option<u64>),
+    running: &mut Running,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let admitted = Scheduled::admit(
+        &database.0.scheduler,
+        &running.trace.urgency,
+        class,
+        running.started.1,
+        shape,
+    )?;
+    let (scheduled, mut work) = (running.scheduled.insert(admitted), std::pin::pin!(work));
+    scheduled.obey(canceller);
+    poll_fn(|context| scheduled.poll(context, |context| work.poll_unpin(context))).await
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
 use itertools::Itertools;
-use sqlparser::ast::{CreateTableOptions, CreateView, ObjectName, ObjectType, Query, Truncate};
+use sqlparser::ast::{CreateTableOptions, CreateView, ObjectName, ObjectType, Truncate};
 use terrane_store::{ColumnId, Snapshot, Table, TableId, View};
 
 use super::Rows;
@@ -59,16 +59,6 @@ impl Execution<'_> {
             .ok_or_else(|| Error::no_table(name))
     }
 
-    /// The columns of a query, and the tables and views that it names. Nothing is run.
-    pub(super) async fn columns_of(&self, query: Query) -> Result<(Vec<Field>, Vec<String>)> {
-        let planned = self.planner().query(query).await?;
-        let (analyzer, options) = (self.state.analyzer(), self.state.config_options());
-        let plan = analyzer.execute_and_check(planned.plan, options, |_, _| {})?;
-        let fields = (planned.names.into_iter().zip(plan.schema().fields()))
-            .map(|(name, field)| field.as_ref().clone().with_name(name).with_nullable(true));
-        Ok((fields.collect(), Vec::from_iter(planned.depends_on)))
-    }
-
     pub(super) async fn create_view(&mut self, create: &CreateView) -> Result<Rows> {
         if create.materialized || create.temporary || create.options != CreateTableOptions::None {
             refuse!(
@@ -87,7 +77,7 @@ impl Execution<'_> {
             refuse!(AlreadyExists, "\"{name}\" already exists");
         }
 
-        let (fields, depends_on) = self.columns_of(*create.query.clone()).await?;
+        let (fields, depends_on) = self.planner().columns_of(*create.query.clone()).await?;
         let given: Vec<_> = create
             .columns
             .iter()

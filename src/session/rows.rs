@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
@@ -14,6 +14,7 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::Database;
 use crate::history::{Finished, Trace};
+use crate::schedule::Scheduled;
 use crate::{Error, Result};
 
 /// The result of a statement: a stream of record batches.
@@ -114,11 +115,29 @@ impl Stream for Rows {
     type Item = Result<RecordBatch>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let Some(batches) = &mut self.batches else {
+        let Self {
+            batches: Some(batches),
+            running,
+            ..
+        } = &mut *self
+        else {
             return Poll::Ready(None);
         };
-        let next = ready!(batches.poll_next_unpin(context)).map(|batch| Ok(batch?));
-        match (&next, &mut self.running) {
+        let mut next = |context: &mut Context<'_>| {
+            batches
+                .poll_next_unpin(context)
+                .map(|batch| Ok(batch.transpose()?))
+        };
+        let next = ready!(match running
+            .as_mut()
+            .and_then(|running| running.scheduled.as_mut())
+        {
+            Some(scheduled) => scheduled.poll(context, next),
+            None => next(context),
+        })
+        .transpose();
+        match (&next, running) {
+            (None, Some(running)) => running.scheduled.iter_mut().for_each(Scheduled::finish),
             (Some(Ok(batch)), Some(running)) => running.rows += batch.num_rows() as u64,
             (Some(Err(error)), Some(running)) => running.fail(error),
             _ => {}
@@ -135,8 +154,9 @@ pub(super) struct Running {
     /// Open for as long as its files are being read.
     _database: Database,
     pub trace: Arc<Trace>,
-    sql: String,
-    started: (i64, Instant),
+    pub scheduled: Option<Scheduled>,
+    pub sql: String,
+    pub started: (i64, Instant),
     pub rows: u64,
     error: Option<String>,
     /// Set on an error, if the statement is part of a transaction.
@@ -144,12 +164,17 @@ pub(super) struct Running {
 }
 
 impl Running {
-    pub fn new(database: &Database, sql: &str) -> Self {
+    pub fn new(database: &Database, sql: &str, deadline: Option<Duration>) -> Self {
+        let arrived = Instant::now();
         Self {
+            scheduled: None,
             _database: database.clone(),
-            trace: Trace::new(database.0.history.clone()),
+            trace: Trace::due(
+                database.0.history.clone(),
+                deadline.map(|after| arrived + after),
+            ),
             sql: Finished::excerpt(sql),
-            started: (database.0.clock.now_micros(), Instant::now()),
+            started: (database.0.clock.now_micros(), arrived),
             rows: 0,
             error: None,
             transaction_failed: None,

@@ -57,7 +57,7 @@ impl Execution<'_> {
                 Unsupported,
                 "EXPLAIN ANALYZE runs queries only; system.queries has the figures of a write"
             ),
-            (write, with) => self.plan_source_of(write, with).await?,
+            (write, with) => self.planner().query(self.source_of(write, with)?).await?,
         };
         let plan = LogicalPlanBuilder::from(planned.plan)
             .explain_option_format(how)?
@@ -98,7 +98,7 @@ impl Execution<'_> {
     }
 
     async fn describe_result(&self, query: ast::Query) -> Result<Rows> {
-        let (fields, _) = self.columns_of(query).await?;
+        let (fields, _) = self.planner().columns_of(query).await?;
         let described = |field: Field| Described {
             data_type: column_type_name(&field),
             field,

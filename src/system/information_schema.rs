@@ -7,7 +7,7 @@ use terrane_store::{Column, Snapshot};
 use super::{CATALOG, Listing, SCHEMA};
 use crate::types::column_type_name;
 
-pub(super) fn table(name: &str, snapshot: &Snapshot) -> Option<RecordBatch> {
+pub(crate) fn table(name: &str, snapshot: &Snapshot) -> Option<RecordBatch> {
     Some(match name {
         "schemata" => Listing::of(&[SCHEMA, "system", "information_schema"])
             .text("catalog_name", |_| CATALOG)

@@ -1,6 +1,6 @@
 //! The tables that describe the database: `system.*` and `information_schema.*`. They only read.
 
-mod information_schema;
+pub(crate) mod information_schema;
 
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use arrow::array::{
 use terrane_store::{Migration, Snapshot};
 
 use crate::history::{Finished, History, Progress};
+use crate::schedule::{Scheduler, Window};
 
 pub(crate) const CATALOG: &str = "terrane";
 pub(crate) const SCHEMA: &str = "public";
@@ -20,11 +21,13 @@ pub(crate) fn table(
     name: &str,
     snapshot: &Snapshot,
     history: &History,
+    scheduler: Option<&Scheduler>,
 ) -> Option<RecordBatch> {
     match (schema, name) {
         ("system", "layout") => Some(layout(snapshot)),
         ("system", "queries") => Some(queries(history)),
         ("system", "migrations") => Some(migrations(snapshot, history)),
+        ("system", "scheduler") => Some(windows(&scheduler?.windows())),
         ("information_schema", _) => information_schema::table(name, snapshot),
         _ => None,
     }
@@ -71,8 +74,8 @@ impl<'a, T> Listing<'a, T> {
         self.column(name, Arc::new(values))
     }
 
-    pub fn float(self, name: &'static str, value: impl Fn(&T) -> f64) -> Self {
-        let values = Float64Array::from_iter_values(self.rows.iter().map(value));
+    pub fn float<N: Into<Option<f64>>>(self, name: &'static str, value: impl Fn(&T) -> N) -> Self {
+        let values: Float64Array = self.rows.iter().map(|row| value(row).into()).collect();
         self.column(name, Arc::new(values))
     }
 
@@ -150,6 +153,22 @@ fn migrations(snapshot: &Snapshot, history: &History) -> RecordBatch {
             running.is_none().then_some(row.bytes_written as i64)
         })
         .float("elapsed_ms", |(row, ..)| row.elapsed_ms)
+        .finish()
+}
+
+fn windows(rows: &[Window]) -> RecordBatch {
+    let times = TimestampMicrosecondArray::from_iter_values(rows.iter().map(|row| row.started_at));
+    Listing::of(rows)
+        .column("started_at", Arc::new(times))
+        .float("elapsed_ms", |row| (row.seconds * 1e6).round() / 1e3)
+        .integer("admitted", |row| row.admitted as i64)
+        .integer("refused", |row| row.refused as i64)
+        .integer("on_time", |row| row.on_time as i64)
+        .integer("missed", |row| row.missed as i64)
+        .float("miss_ratio", Window::miss_ratio)
+        .float("utilisation", |row| row.utilisation)
+        .float("admission_bound", |row| row.bound)
+        .float("freshness", |row| row.freshness)
         .finish()
 }
 

@@ -46,6 +46,8 @@ pub enum Error {
     OutcomeUnknown { cause: String },
     #[error("the database takes no writes until it is reopened, because its log failed: {cause}")]
     ReadOnly { cause: String },
+    #[error("the statement was cancelled before it could commit")]
+    Cancelled,
     #[error("the database is closed")]
     Closed,
     #[error("cannot store these rows: {0}")]

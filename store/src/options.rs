@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
+use futures::future::BoxFuture;
 
 use crate::{Column, Definition, Deriver, HIDDEN, Tiling};
 
@@ -45,6 +46,14 @@ pub struct Options {
     pub locator: Option<Arc<dyn Locator>>,
     /// Without one, a commit is only what its transaction wrote.
     pub deriver: Option<Arc<dyn Deriver>>,
+    /// Tells the housekeeping thread when to give way.
+    pub pacer: Option<Arc<dyn Pacer>>,
+}
+
+/// Decides when work that can wait takes its next step.
+pub trait Pacer: Debug + Send + Sync {
+    /// The same work, at that pace.
+    fn paced<'a>(&self, work: BoxFuture<'a, ()>) -> BoxFuture<'a, ()>;
 }
 
 impl Options {

@@ -8,21 +8,23 @@ use arc_swap::ArcSwap;
 use bytes::Bytes;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, RwLock, mpsc, oneshot, watch};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 
 use crate::cache::Cache;
 use crate::claims::Claims;
 use crate::commit::{Commit, Committer, Reply, Request, Work};
 use crate::format::frame::{self, Frame};
+use crate::freshness::Dropped;
 use crate::garbage::Garbage;
 use crate::holds::Holds;
 use crate::log::Log;
 use crate::lookup::Indexes;
 use crate::manifest::{self, Recovered};
 use crate::storage::{GRACE_PERIOD, NOTES, Storage};
+use crate::turns::Turns;
 use crate::{
     Background, Error, IoCounters, Location, Options, Result, Snapshot, TableId, Transaction,
-    maintain,
+    Urgency, maintain,
 };
 
 const QUEUED_COMMITS: usize = 1024;
@@ -49,6 +51,7 @@ pub(crate) struct Shared {
     pub garbage: Garbage,
     pub claims: Claims,
     pub holds: Holds,
+    pub dropped: Dropped,
     pub indexes: Indexes,
     pub requests: mpsc::Sender<Request>,
     /// What replaying the log since the last checkpoint would cost.
@@ -60,7 +63,7 @@ pub(crate) struct Shared {
     published: watch::Sender<()>,
     current: ArcSwap<Snapshot>,
     next_table: AtomicU64,
-    turns: Mutex<HashMap<TableId, Arc<RwLock<()>>>>,
+    turns: Mutex<HashMap<TableId, Arc<Turns>>>,
     has_written: AtomicBool,
 }
 
@@ -100,6 +103,7 @@ impl Store {
             garbage: Garbage::new(&recovered.snapshot, recovered.data_files, grace),
             claims: Claims::default(),
             holds: Holds::default(),
+            dropped: Dropped::default(),
             indexes: Indexes::default(),
             requests,
             log_bytes: recovered.log_bytes.into(),
@@ -138,8 +142,9 @@ impl Store {
 
     /// Begins a transaction that keeps others from committing rows to `table` until it ends, so that
     /// its own writes there cannot conflict.
-    pub async fn begin_exclusive(&self, table: TableId) -> Transaction {
+    pub async fn begin_exclusive(&self, table: TableId, urgency: Arc<Urgency>) -> Transaction {
         let mut transaction = self.begin();
+        transaction.set_urgency(urgency);
         transaction.hold_writers(table).await;
         transaction.restart();
         transaction
@@ -159,7 +164,7 @@ impl Store {
     /// Commits whatever the deriver has to add without any write, if that is anything.
     pub async fn derive(&self) -> Result<()> {
         self.shared
-            .commit(Work::Derive, Arc::default())
+            .commit(Work::Derive, Arc::default(), Arc::default())
             .await
             .map(drop)
     }
@@ -226,14 +231,14 @@ impl Shared {
         self.next_table.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// Commits hold a table's turn shared, and an exclusive transaction holds it alone.
-    pub fn turn(&self, table: TableId) -> Arc<RwLock<()>> {
+    pub fn turns(&self, table: TableId) -> Arc<Turns> {
         self.turns.lock().entry(table).or_default().clone()
     }
 
     /// Frees what was kept for a table that no longer exists.
     pub fn forget(&self, table: TableId) {
         self.turns.lock().remove(&table);
+        self.dropped.forget(table);
         self.indexes.built.lock().remove(&table);
     }
 
@@ -243,8 +248,21 @@ impl Shared {
         answer.await.map_err(|_| Error::Closed)?
     }
 
-    pub async fn commit(&self, work: Work, io: Arc<IoCounters>) -> Result<usize> {
-        let request = |reply| Request::Commit(Commit { work, io, reply });
+    pub async fn commit(
+        &self,
+        work: Work,
+        io: Arc<IoCounters>,
+        urgency: Arc<Urgency>,
+    ) -> Result<usize> {
+        let request = |reply| {
+            Request::Commit(Commit {
+                work,
+                io,
+                place: urgency.place(),
+                urgency,
+                reply,
+            })
+        };
         self.ask(request).await
     }
 

@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 use roaring::RoaringBitmap;
-use tokio::sync::OwnedRwLockWriteGuard;
 
 use crate::change::{Change, TableChange};
 use crate::claims::Claim;
@@ -17,9 +16,10 @@ use crate::holds::Hold;
 use crate::keys::{Admission, KeyIndex, Undo};
 use crate::migrate::{CatchUp, Step};
 use crate::store::Shared;
+use crate::turns::Turn;
 use crate::{
     ColumnId, Definition, IoCounters, Layout, OnConflict, Result, RowAddress, SegmentId, Snapshot,
-    Staged, Store, Table, TableId, TableReader, View,
+    Staged, Store, Table, TableId, TableReader, Urgency, View,
 };
 
 /// Reads one snapshot, and commits all of its changes or none. Dropping it rolls it back.
@@ -35,10 +35,11 @@ pub struct Transaction {
     /// The wall clock, read once.
     now: i64,
     io: Arc<IoCounters>,
+    urgency: Arc<Urgency>,
     catalog: Vec<Change>,
     pub(crate) written: BTreeMap<TableId, Written>,
     /// The tables whose other writers it holds.
-    exclusive: Vec<(TableId, OwnedRwLockWriteGuard<()>)>,
+    exclusive: Vec<(TableId, Turn)>,
     pub(crate) holds: Vec<Hold>,
 }
 
@@ -99,6 +100,7 @@ impl Transaction {
             view: base.clone(),
             base,
             io: Arc::default(),
+            urgency: Arc::default(),
             catalog: Vec::new(),
             written: BTreeMap::new(),
             exclusive: Vec::new(),
@@ -109,8 +111,10 @@ impl Transaction {
     /// Keeps others from committing rows to a table until this transaction ends.
     pub(crate) async fn hold_writers(&mut self, table: TableId) {
         if self.exclusive.iter().all(|(held, _)| *held != table) {
-            self.exclusive
-                .push((table, self.shared.turn(table).write_owned().await));
+            self.exclusive.push((
+                table,
+                self.shared.turns(table).take(&self.urgency, true).await,
+            ));
         }
     }
 
@@ -136,6 +140,11 @@ impl Transaction {
     /// Counts the storage traffic from now on in `io`.
     pub fn count_io_in(&mut self, io: Arc<IoCounters>) {
         self.io = io;
+    }
+
+    /// Says how soon its commit is wanted, and lets that be called off.
+    pub fn set_urgency(&mut self, urgency: Arc<Urgency>) {
+        self.urgency = urgency;
     }
 
     /// The wall clock when it began, in microseconds.
@@ -364,15 +373,15 @@ impl Transaction {
         // Waiting for one turn while holding another alone could deadlock. Turns only spare retries.
         for table in tables.iter().filter(|_| self.exclusive.is_empty()) {
             shared.wait_for_flushes(table.id).await;
-            turns.push(shared.turn(table.id).read_owned().await);
+            turns.push(shared.turns(table.id).take(&self.urgency, false).await);
         }
+        turns.extend(self.exclusive.into_iter().map(|(_, turn)| turn));
         let write = Write {
             base: self.base,
             catalog: self.catalog,
             tables,
-            _shared_turns: turns,
-            _exclusive_turns: self.exclusive,
+            _turns: turns,
         };
-        shared.commit(write.into(), self.io).await
+        shared.commit(write.into(), self.io, self.urgency).await
     }
 }

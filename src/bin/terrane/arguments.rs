@@ -9,6 +9,7 @@ use itertools::Itertools;
 
 use crate::demo::Demo;
 use crate::output::Format;
+use crate::serve::Serve;
 use crate::tpcds::Tpcds;
 
 /// A SQL engine whose tables rearrange their columns to fit your queries.
@@ -57,6 +58,8 @@ pub struct Arguments {
 pub enum Command {
     /// Watch a generated fleet drive through fences; it needs no set-up and stores nothing
     Demo(Demo),
+    /// Share a database with PostgreSQL and Flight SQL clients
+    Serve(Serve),
     /// Generate TPC-DS data, run its 99 queries, and show the layouts that they lead to
     Tpcds(Tpcds),
 }

@@ -6,6 +6,7 @@ mod demo;
 mod output;
 mod reports;
 mod runner;
+mod serve;
 mod shell;
 mod table;
 mod tpcds;
@@ -42,12 +43,22 @@ fn main() -> ExitCode {
 
     let engine = match &arguments.command {
         Some(Command::Tpcds(tpcds)) => &tpcds.engine,
+        Some(Command::Serve(serve)) => &serve.engine,
         Some(Command::Demo(_)) | None => &arguments.engine,
     };
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    if let Some(threads) = engine.threads {
-        runtime.worker_threads(threads.get());
-    }
+    let threads = engine
+        .threads
+        .or_else(|| std::thread::available_parallelism().ok())
+        .map_or(1, usize::from);
+    runtime.worker_threads(
+        threads
+            + if matches!(arguments.command, Some(Command::Serve(_))) {
+                serve::SPARE_THREADS
+            } else {
+                0
+            },
+    );
     let runtime = runtime
         .thread_stack_size(THREAD_STACK_BYTES)
         .enable_all()
@@ -75,6 +86,7 @@ async fn run(arguments: &Arguments, engine: &Engine, sources: &[Source]) -> Resu
     let outcome = match &arguments.command {
         Some(Command::Demo(demo)) => demo::run(&database, demo).await,
         Some(Command::Tpcds(tpcds)) => tpcds::run(&database, tpcds).await,
+        Some(Command::Serve(serve)) => serve::run(&database, serve).await,
         None => {
             let mut runner = Runner::new(database.session(), arguments);
             match sources {
@@ -106,7 +118,7 @@ async fn open(engine: &Engine) -> Result<Database> {
     }
     match builder.open(&engine.database).await {
         Err(error) if error.kind() == ErrorKind::InUse => anyhow::bail!(
-            "{error}. One process has a database at a time: close the other, or have that one serve all its users"
+            "{error}. One process has a database at a time: close the other, or share the database with `terrane serve`"
         ),
         opened => Ok(opened?),
     }

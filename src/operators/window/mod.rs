@@ -33,6 +33,7 @@ use crate::lazy::{LazyBatch, LazyColumn, LazyStream, PerRun, Settler};
 /// What a row needs while it is put in order, and for each function besides.
 const ORDERING_BYTES: usize = 64;
 const FUNCTION_BYTES: usize = 96;
+const SPARE_SHARES: usize = 3;
 
 pub(crate) struct WindowRules {
     pub partition_by: Vec<Formula>,
@@ -238,6 +239,13 @@ impl Operator for Window {
             let collected = collected.get().await?;
             if collected.is_refused.load(Relaxed) {
                 if run.partition == 0 {
+                    // Its merge needs room for every row's keys, which may be several times the rows. Idle consumers
+                    // shrink its share of the pool.
+                    let _spare = [(); SPARE_SHARES].map(|()| {
+                        MemoryConsumer::new("spare")
+                            .with_can_spill(true)
+                            .register(run.context.memory_pool())
+                    });
                     let mut batches = self
                         .on_disk(&collected, run.inputs[0].schema())?
                         .execute(0, run.context.clone())?;

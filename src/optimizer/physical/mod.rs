@@ -158,7 +158,9 @@ impl Planner<'_> {
             LogicalPlan::TableScan(scan) => self.scan(plan, scan, sideways).boxed(),
             LogicalPlan::SubqueryAlias(alias) => self.node(&alias.input, sideways),
             LogicalPlan::Filter(filter) => self.filter(filter, sideways).boxed(),
-            LogicalPlan::Projection(projection) => self.projection(projection, sideways).boxed(),
+            LogicalPlan::Projection(projection) => {
+                self.projection(projection, None, sideways).boxed()
+            }
             LogicalPlan::Join(join) => self.join(plan, join, None, sideways).boxed(),
             LogicalPlan::Aggregate(aggregate) => self.aggregate(plan, aggregate, sideways).boxed(),
             LogicalPlan::Window(window) => self.window(plan, window, None).boxed(),
@@ -203,6 +205,10 @@ impl Planner<'_> {
                 self.window(&filter.input, window, Some(&filter.predicate))
                     .await?
             }
+            LogicalPlan::Projection(projection) => {
+                self.projection(projection, Some(&filter.predicate), sideways)
+                    .await?
+            }
             input => self.node(input, sideways).await?,
         };
         let (schema, partitions) = (input.schema(), partitions(&input));
@@ -215,7 +221,13 @@ impl Planner<'_> {
         ))
     }
 
-    async fn projection(&self, projection: &Projection, sideways: Sideways) -> Result<Plan> {
+    /// `predicate` is that of a filter on the result.
+    async fn projection(
+        &self,
+        projection: &Projection,
+        predicate: Option<&Expr>,
+        sideways: Sideways,
+    ) -> Result<Plan> {
         let places = projection
             .expr
             .iter()
@@ -233,6 +245,14 @@ impl Planner<'_> {
                         sideways,
                     )
                     .await;
+            }
+            (input @ LogicalPlan::Window(window), _)
+                if projection
+                    .expr
+                    .iter()
+                    .all(|column| matches!(column, Expr::Column(_))) =>
+            {
+                self.window(input, window, predicate).await?
             }
             (input, _) => self.node(input, sideways).await?,
         };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use arrow::datatypes::Field;
 use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
@@ -24,11 +25,22 @@ use crate::session::dispatch::Execution;
 
 impl Execution<'_> {
     pub(in crate::session) async fn copy(&mut self, copy: &Copy) -> Result<Rows> {
-        let options = FileOptions::new(&copy.path, &copy.options)?;
+        let file = copy
+            .path
+            .as_ref()
+            .map(|path| FileOptions::new(path, &copy.options).map(|options| (path, options)))
+            .transpose()?;
         let query = match &copy.direction {
             CopyDirection::From(table, columns) => {
-                return self.copy_from(table, columns, &copy.path, options).await;
+                let Some((path, options)) = file else {
+                    refuse!(
+                        Unsupported,
+                        "COPY FROM STDIN is for PostgreSQL clients; name a file"
+                    );
+                };
+                return self.copy_from(table, columns, path, options).await;
             }
+            CopyDirection::SubscriptionTo(subscribe) => return self.continuous(subscribe).await,
             CopyDirection::QueryTo(query) => *query.clone(),
             CopyDirection::TableTo(table, all) if all.is_empty() => everything_from(table.clone()),
             CopyDirection::TableTo(table, columns) => {
@@ -40,7 +52,24 @@ impl Execution<'_> {
                 select(items.collect(), (table.clone(), None), &[], None)
             }
         };
-        self.copy_to(query, &copy.path, options).await
+        match file {
+            Some((path, options)) => self.copy_to(query, path, options).await,
+            None => self.query(&query).await,
+        }
+    }
+
+    /// The columns that COPY FROM fills.
+    pub(in crate::session) fn copied_columns(
+        &self,
+        table: &ObjectName,
+        columns: &[Ident],
+    ) -> Result<Vec<Field>> {
+        let target = self.target(self.table(table)?.id())?;
+        let listed = target.listed(&columns.iter().map(|name| name.value.clone()).collect_vec())?;
+        Ok(listed
+            .into_iter()
+            .map(|place| target.definition().schema().field(place).clone())
+            .collect())
     }
 
     async fn copy_to(&self, query: Query, path: &str, options: FileOptions) -> Result<Rows> {
@@ -53,7 +82,7 @@ impl Execution<'_> {
         let rows = rows
             .inspect_ok(move |batch| _ = counter.fetch_add(batch.num_rows(), Ordering::Relaxed));
         let rows = Box::pin(RecordBatchStreamAdapter::new(schema, rows));
-        export(self.state, path, options, rows).await?;
+        export(self.state, path, options, rows, &self.trace.urgency).await?;
         Ok(Rows::none().affecting(count.load(Ordering::Relaxed)))
     }
 

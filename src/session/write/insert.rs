@@ -6,7 +6,6 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::DFSchema;
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use itertools::Itertools;
 use sqlparser::ast::{
     self, ConflictTarget, DoUpdate, Insert, OnConflictAction, OnInsert, Query, SetExpr,
@@ -16,6 +15,7 @@ use terrane_spatial::SpatialType;
 use terrane_store::{OnConflict, Staged};
 
 use super::returning::Returning;
+use super::stream_of;
 use super::target::column_name;
 use super::{Target, literals};
 use crate::Result;
@@ -101,16 +101,14 @@ impl Execution<'_> {
         Returning::finish(returning, self.planner(), count).await
     }
 
-    /// Rows that replace others go through the log, since they may soon be replaced in turn.
     pub(in crate::session) async fn write_batches(
         &mut self,
         table: &str,
         batches: &[RecordBatch],
         on_conflict: OnConflict,
     ) -> Result<Rows> {
-        let target = self.target(self.table_called(table)?.id())?;
         let Some(schema) = batches.first().map(RecordBatch::schema) else {
-            return Ok(Rows::none().affecting(0));
+            return self.table_called(table).map(|_| Rows::none().affecting(0));
         };
         if batches
             .iter()
@@ -118,10 +116,22 @@ impl Execution<'_> {
         {
             refuse!(Invalid, "the batches do not all have the same columns");
         }
-        let places = target.places(schema.fields().iter().map(|field| field.name()))?;
+        self.write_stream(table, stream_of(batches.to_vec()), on_conflict)
+            .await
+    }
+
+    pub(in crate::session) async fn write_stream(
+        &mut self,
+        table: &str,
+        rows: SendableRecordBatchStream,
+        on_conflict: OnConflict,
+    ) -> Result<Rows> {
+        let target = self.target(self.table_called(table)?.id())?;
+        let places = target.places(rows.schema().fields().iter().map(|field| field.name()))?;
         let feed = target.feed(self.planner(), places)?;
+        // Rows that replace others go through the log, since they may soon be replaced in turn.
         let bulk = on_conflict != OnConflict::Replace;
-        let staged = feed.stage(stream_of(batches.to_vec()), bulk).await?;
+        let staged = feed.stage(rows, bulk).await?;
         self.store_rows(staged, on_conflict).await
     }
 
@@ -300,11 +310,4 @@ fn as_spatial(value: ast::Expr, spatial: SpatialType) -> ast::Expr {
         array: false,
         format: None,
     }
-}
-
-/// There is at least one batch.
-fn stream_of(batches: Vec<RecordBatch>) -> SendableRecordBatchStream {
-    let schema = batches[0].schema();
-    let batches = futures::stream::iter(batches.into_iter().map(Ok));
-    Box::pin(RecordBatchStreamAdapter::new(schema, batches))
 }

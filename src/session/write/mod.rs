@@ -6,34 +6,32 @@
 mod adoptions;
 mod copy;
 mod insert;
+mod keyed;
 mod literals;
 mod on_conflict;
 mod returning;
 pub(super) mod select;
+mod signature;
 mod target;
 mod update;
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::TryStreamExt;
-use sqlparser::ast::{Statement, With};
+use sqlparser::ast::{Query, Statement, With};
 
 pub(super) use self::adoptions::Adoptions;
 pub(super) use self::target::{Target, columns_in, evaluate};
 use super::dispatch::Execution;
 use crate::Result;
 use crate::error::refuse;
-use crate::plan::Planned;
 
 impl Execution<'_> {
-    /// The query under a write, for EXPLAIN.
-    pub(super) async fn plan_source_of(
-        &self,
-        write: &Statement,
-        with: Option<&With>,
-    ) -> Result<Planned> {
-        let query = match write {
+    /// The query under a write.
+    pub(super) fn source_of(&self, write: &Statement, with: Option<&With>) -> Result<Query> {
+        Ok(match write {
             Statement::Insert(insert) => insert::source_of(insert, with)?,
             Statement::Update(update) => self.plan_update(update, with)?.query,
             Statement::Delete(delete) => self.plan_delete(delete, with)?.query,
@@ -41,8 +39,7 @@ impl Execution<'_> {
                 *create.query.clone().expect("it was checked")
             }
             _ => refuse!(Unsupported, "this statement has no plan to explain"),
-        };
-        self.planner().query(query).await
+        })
     }
 }
 
@@ -62,4 +59,11 @@ async fn next_chunk(
         .first()
         .map(|first| concat_batches(&first.schema(), &batches));
     Ok(chunk.transpose()?)
+}
+
+/// There is at least one batch.
+fn stream_of(batches: Vec<RecordBatch>) -> SendableRecordBatchStream {
+    let schema = batches[0].schema();
+    let batches = futures::stream::iter(batches.into_iter().map(Ok));
+    Box::pin(RecordBatchStreamAdapter::new(schema, batches))
 }

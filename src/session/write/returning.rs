@@ -103,7 +103,7 @@ impl Returning {
         let rows = MemTable::try_new(schema.clone(), vec![batches.collect::<Result<_, _>>()?])?;
         let supplied = Supplied {
             table: Some(Arc::new(rows)),
-            values_schema: None,
+            ..Supplied::default()
         };
         let query = select(this.items, (supplied_table(), Some(this.alias)), &[], None);
         let mut planned = planner.query_with(query, supplied).await?;

@@ -12,7 +12,7 @@ static TEMPLATE: LazyLock<Query> = LazyLock::new(|| {
 });
 
 /// `SELECT items FROM table AS alias, others WHERE condition`.
-pub(super) fn select(
+pub(in crate::session) fn select(
     items: Vec<SelectItem>,
     (table, alias): (ObjectName, Option<Ident>),
     others: &[TableWithJoins],

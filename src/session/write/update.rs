@@ -14,9 +14,10 @@ use sqlparser::ast::{
 };
 use terrane_store::RowAddress;
 
+use super::keyed::Keyed;
 use super::returning::Returning;
 use super::select::{aliased, quoted, select};
-use super::{Target, next_chunk};
+use super::{Target, next_chunk, stream_of};
 use crate::Result;
 use crate::error::refuse;
 use crate::history::{Access, Extent};
@@ -40,12 +41,13 @@ struct Clauses<'a> {
 pub(super) struct Search {
     /// Gives each row's address, its new values, and what RETURNING needs of joined tables.
     pub query: Query,
-    target: Target,
+    pub target: Target,
     /// The columns that get new values.
     places: Vec<usize>,
-    returning: Option<Returning>,
+    pub returning: Option<Returning>,
     /// The rows found so far, if a join can find one twice. Then the first match counts.
     seen: Option<HashSet<u64>>,
+    keyed: Option<Keyed>,
 }
 
 impl Search {
@@ -143,6 +145,20 @@ impl Execution<'_> {
         let returning = Returning::new(clauses.returning, alias, &target, has_joins);
         let (places, values) = target.assignments(set)?;
 
+        let is_plain = !has_joins
+            && clauses.with.is_none()
+            && clauses.order_by.is_empty()
+            && clauses.limit.is_none();
+        let key = clauses
+            .condition
+            .as_ref()
+            .filter(|_| is_plain)
+            .and_then(|condition| self.key_in(condition, target.definition(), alias));
+        let keyed = key.map(|key| Keyed {
+            key,
+            alias: alias.clone(),
+            values: values.clone(),
+        });
         let address = Expr::CompoundIdentifier(vec![alias.clone(), quoted(ADDRESS_COLUMN)]);
         let values = values
             .into_iter()
@@ -173,12 +189,23 @@ impl Execution<'_> {
             places,
             returning,
             seen: has_joins.then(HashSet::new),
+            keyed,
         })
     }
 
-    async fn start_search(&self, search: &mut Search) -> Result<SendableRecordBatchStream> {
-        let planned = self.planner().query(search.query.clone()).await?;
-        let found = self.planner().execute(planned).await?;
+    pub(super) async fn start_search(
+        &self,
+        search: &mut Search,
+    ) -> Result<SendableRecordBatchStream> {
+        let found = if let Some(keyed) = search.keyed.take()
+            && let Some(row) = self.search_by_key(&search.target, keyed).await?
+        {
+            stream_of(vec![row])
+        } else {
+            self.planner()
+                .execute(self.planner().query(search.query.clone()).await?)
+                .await?
+        };
         if let Some(returning) = &mut search.returning {
             returning.expect_joined(&found.schema().fields()[1 + search.places.len()..]);
         }

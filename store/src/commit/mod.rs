@@ -1,6 +1,6 @@
 //! The committer: the one thread that changes a database.
 //!
-//! It takes every request that is waiting, checks each against the newest state, writes them to the
+//! It takes every request that is waiting, in order of deadline, checks each against the newest state, writes them to the
 //! log as one frame, publishes the new snapshot, and only then answers. There is no timer: the next
 //! group gathers during the sync.
 
@@ -9,6 +9,7 @@ mod derive;
 mod draft;
 mod request;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -42,6 +43,19 @@ struct Group {
     fates: draft::Fates,
 }
 
+/// The most urgent of the commits that came before any request of another kind, or else that request.
+fn next_request(
+    waiting: &mut VecDeque<Request>,
+    requests: &mut mpsc::Receiver<Request>,
+) -> Option<Request> {
+    while let Ok(request) = requests.try_recv() {
+        let goes_after = |earlier: &&Request| matches!((earlier, &request), (Request::Commit(earlier), Request::Commit(new)) if earlier.place > new.place);
+        let passed = waiting.iter().rev().take_while(goes_after).count();
+        waiting.insert(waiting.len() - passed, request);
+    }
+    waiting.pop_front()
+}
+
 impl Committer {
     pub fn new(shared: Arc<Shared>, log: Log, lock: Option<Box<dyn Send + Sync>>) -> Self {
         Self {
@@ -56,19 +70,19 @@ impl Committer {
         mut requests: mpsc::Receiver<Request>,
         mut stop: oneshot::Receiver<()>,
     ) {
-        let mut waiting = None;
+        let mut waiting = VecDeque::new();
         loop {
-            if waiting.is_none() {
+            if waiting.is_empty() {
                 tokio::select! {
                     biased;
-                    request = requests.recv() => waiting = request,
-                    _ = &mut stop => {}
+                    request = requests.recv() => waiting.extend(request),
+                    _ = &mut stop => return,
                 }
             }
-            match waiting.take() {
+            match next_request(&mut waiting, &mut requests) {
                 None => return,
                 Some(Request::Commit(first)) => {
-                    waiting = self.commit_group(first, &mut requests).await;
+                    self.commit_group(first, &mut waiting, &mut requests).await
                 }
                 Some(Request::Snapshot(reply)) => _ = reply.send(Ok(self.shared.snapshot())),
                 Some(Request::Rotate(reply)) => _ = reply.send(self.rotate()),
@@ -89,12 +103,13 @@ impl Committer {
         Ok((number, self.shared.snapshot()))
     }
 
-    /// Commits `first` and those waiting behind it. Returns a request of another kind, if it met one.
+    /// Commits `first` and those waiting behind it.
     async fn commit_group(
         &mut self,
         first: Commit,
+        waiting: &mut VecDeque<Request>,
         requests: &mut mpsc::Receiver<Request>,
-    ) -> Option<Request> {
+    ) {
         let mut group = Group {
             snapshot: Snapshot::clone(&self.shared.snapshot()),
             frame: Frame::new(),
@@ -103,12 +118,20 @@ impl Committer {
         };
         let mut next = Some(Request::Commit(first));
         while let Some(Request::Commit(mut commit)) = next {
-            let outcome = self.add(&mut group, &mut commit).await;
+            let outcome = self
+                .add(&mut group, &mut commit)
+                .await
+                .inspect_err(|_| commit.urgency.reopen());
             group.members.push((commit, outcome));
             // Later members must see a segment's fate, which is told only once it is durable.
             let full = !group.fates.is_empty() || group.frame.buffer().len() >= GROUP_BYTES;
-            next = if full { None } else { requests.try_recv().ok() };
+            next = if full {
+                None
+            } else {
+                next_request(waiting, requests)
+            };
         }
+        next.into_iter().for_each(|other| waiting.push_front(other));
 
         let mut logged = Ok(());
         if group.snapshot.commit > self.shared.snapshot().commit {
@@ -129,11 +152,11 @@ impl Committer {
             drop(commit.work);
             let _ = commit.reply.send(logged.clone().and(outcome));
         }
-        next
     }
 
     async fn add(&self, group: &mut Group, commit: &mut Commit) -> Result<usize> {
         self.shared.check_writable()?;
+        commit.urgency.start_committing()?;
         let mut draft = Draft::new(&self.shared, group.snapshot.clone(), &commit.io);
         let stored = match &mut commit.work {
             Work::Write(write) => {

@@ -1,9 +1,10 @@
 //! What the committer can be asked to do.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use roaring::RoaringBitmap;
-use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, oneshot};
+use tokio::sync::oneshot;
 
 use crate::change::{Change, TableChange};
 use crate::claims::Claim;
@@ -11,9 +12,10 @@ use crate::holds::Hold;
 use crate::keys::KeyedRows;
 use crate::rewrite::NextIndex;
 use crate::table::segment::{Destination, Files};
+use crate::turns::Turn;
 use crate::{
     ColumnId, Definition, IoCounters, OnConflict, Result, Segment, SegmentId, Snapshot, Table,
-    TableId,
+    TableId, Urgency,
 };
 
 pub(crate) type Reply<T> = oneshot::Sender<Result<T>>;
@@ -30,6 +32,9 @@ pub(crate) enum Request {
 pub(crate) struct Commit {
     pub work: Work,
     pub io: Arc<IoCounters>,
+    pub urgency: Arc<Urgency>,
+    /// Commits that wait together go in this order.
+    pub place: Instant,
     /// The number of new rows that were stored.
     pub reply: Reply<usize>,
 }
@@ -52,8 +57,7 @@ pub(crate) struct Write {
     pub base: Arc<Snapshot>,
     pub catalog: Vec<Change>,
     pub tables: Vec<TableWrite>,
-    pub _shared_turns: Vec<OwnedRwLockReadGuard<()>>,
-    pub _exclusive_turns: Vec<(TableId, OwnedRwLockWriteGuard<()>)>,
+    pub _turns: Vec<Turn>,
 }
 
 pub(crate) struct TableWrite {

@@ -40,6 +40,10 @@ pub(crate) async fn run(shared: Arc<Shared>, stop: oneshot::Receiver<()>) {
             };
         }
     };
+    let work = match &shared.options.pacer {
+        Some(pacer) => pacer.paced(Box::pin(work)),
+        None => Box::pin(work),
+    };
     tokio::select! {
         _ = stop => {}
         () = work => {}

@@ -11,6 +11,7 @@ use super::order::arranged;
 use super::policy::Job;
 use crate::background::unblock;
 use crate::commit::{Replacement, Request, Swap, Work};
+use crate::freshness::{self, Expired};
 use crate::store::Shared;
 use crate::write::{ColumnEncoder, write_groups};
 use crate::{IoCounters, Result, Rewrite, Table, TableReader};
@@ -46,6 +47,10 @@ pub(super) async fn run(
         table.definition.clone(),
         TableReader::plain(shared, table, io),
     );
+    let (whole, expired) = match job {
+        Job::Rearrange(_) => (reader.clone(), Expired::new()),
+        _ => (reader.clone(), freshness::expired(&reader).await?),
+    };
     let swap = match job {
         Job::Flush(_) => compact(Rewrite::new(reader, claims), definition.tiling.is_some()).await?,
         Job::Compact(_) => {
@@ -62,7 +67,10 @@ pub(super) async fn run(
             _claims: claims,
         },
     };
-    shared.commit(Work::Swap(swap), io.clone()).await?;
+    shared
+        .commit(Work::Swap(swap), io.clone(), Arc::default())
+        .await?;
+    shared.dropped.add(&whole, expired);
     Ok(true)
 }
 

@@ -27,6 +27,7 @@ pub fn options() -> Options {
         background: false,
         locator: None,
         deriver: None,
+        pacer: None,
         sizes: Sizes {
             row_group_rows: 8,
             segment_rows: 32,

@@ -261,3 +261,17 @@ pub fn as_geojson(values: &ArrayRef, field: &Field) -> Result<StringArray> {
         geojson::write(shape, 0, ALL_DECIMALS, out)
     })
 }
+
+/// The values as EWKB, which has their SRID. It is what PostGIS sends its clients.
+pub fn as_ewkb(values: &ArrayRef, field: &Field) -> Result<BinaryArray> {
+    let (column, mut geometry) = (as_wkb(values, field)?, Geometry::default());
+    let srid = SpatialType::of(field).map_or(0, |found| found.srid);
+    bytes_column(column.len(), |row, out| {
+        let Some(bytes) = value_at(&column, row) else {
+            return Ok(false);
+        };
+        wkb::read(bytes, &mut geometry)?;
+        wkb::write_extended(geometry.shape(), srid, out);
+        Ok(true)
+    })
+}

@@ -38,7 +38,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 
-pub use self::column::{as_geojson, as_text};
+pub use self::column::{as_ewkb, as_geojson, as_text};
 pub use self::encoding::shp::shapes_of_shp;
 pub use self::error::{Error, Result};
 pub use self::functions::{reference, refuses_some_values};

@@ -154,6 +154,13 @@ impl SpatialType {
         Field::new(name, DataType::Binary, true).with_metadata(self.metadata())
     }
 
+    /// The name of its values' kind, and how many numbers a point of theirs has.
+    pub fn kind_and_dimensions(self) -> (&'static str, usize) {
+        self.subtype.map_or(("Geometry", 2), |(kind, dims)| {
+            (kind.map_or("Geometry", Kind::name), dims.count())
+        })
+    }
+
     fn subtype_name(self) -> Option<String> {
         let (kind, dims) = self.subtype?;
         Some(format!(

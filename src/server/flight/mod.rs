@@ -1,0 +1,138 @@
+//! Arrow Flight SQL. Each connection has a session of its own, which ends with it.
+
+mod catalog;
+mod client;
+mod ingest;
+mod link;
+mod results;
+mod service;
+
+use std::sync::Arc;
+
+use arrow_flight::flight_service_server::FlightServiceServer;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD_NO_PAD;
+use futures::stream;
+use subtle::ConstantTimeEq;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Server, ServerTlsConfig};
+use tonic::{Code, Request, Status};
+use uuid::Uuid;
+
+use self::link::{Link, Socket};
+use self::service::Service;
+use super::{MOST_MESSAGE_BYTES, MOST_OPEN_RESULTS, SPARE_CONNECTIONS, Shared};
+use crate::{Error, ErrorKind, Result};
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        use ErrorKind::*;
+        let code = match error.kind() {
+            Unsupported => Code::Unimplemented,
+            BadPassword => Code::Unauthenticated,
+            Forbidden => Code::PermissionDenied,
+            UndefinedTable | UndefinedStatement | UndefinedPortal | MissingFile => Code::NotFound,
+            AlreadyExists | DuplicateKey => Code::AlreadyExists,
+            Conflict | TransactionFailed => Code::Aborted,
+            Cancelled => Code::Cancelled,
+            DiskFull | OutOfMemory | TooManyConnections | TooComplex => Code::ResourceExhausted,
+            ShuttingDown | InUse => Code::Unavailable,
+            Io | Internal | OutcomeUnknown => Code::Internal,
+            Damaged => Code::DataLoss,
+            _ => Code::InvalidArgument,
+        };
+        // It travels in a header, and clients refuse long ones.
+        let message = error.to_string();
+        Self::new(
+            code,
+            format!(
+                "{} (SQLSTATE {})",
+                &message[..message.floor_char_boundary(1500)],
+                error.sqlstate()
+            ),
+        )
+    }
+}
+
+/// Whether the header has the password, as Basic or Bearer, or the token that a handshake gives for it.
+fn is_let_in(authorization: &str, password: &str, token: &str) -> bool {
+    let is = |given: &[u8], secret: &str| bool::from(given.ct_eq(secret.as_bytes()));
+    match authorization.split_once(' ') {
+        Some(("Bearer", given)) => is(given.as_bytes(), token) | is(given.as_bytes(), password),
+        Some(("Basic", given)) => {
+            let pair = BASE64_STANDARD_NO_PAD
+                .decode(given.trim_end_matches('='))
+                .unwrap_or_default();
+            pair.splitn(2, |&byte| byte == b':')
+                .nth(1)
+                .is_some_and(|given| is(given, password))
+        }
+        _ => false,
+    }
+}
+
+pub(super) fn serve(
+    listener: TcpListener,
+    shared: Arc<Shared>,
+) -> Result<impl Future<Output = ()>> {
+    let token = Uuid::new_v4().simple().to_string();
+    let service = FlightServiceServer::new(Service {
+        token: token.clone(),
+    })
+    .max_decoding_message_size(MOST_MESSAGE_BYTES);
+    let check = {
+        let shared = shared.clone();
+        move |request: Request<()>| {
+            let given = request
+                .metadata()
+                .get("authorization")
+                .and_then(|header| header.to_str().ok());
+            if !given.is_some_and(|given| is_let_in(given, &shared.password, &token)) {
+                return Err(ErrorKind::BadPassword
+                    .because("password authentication failed")
+                    .into());
+            }
+            Link::of(&request)?.seat()?;
+            Ok(request)
+        }
+    };
+    let mut server = Server::builder()
+        .max_concurrent_streams(2 * MOST_OPEN_RESULTS as u32)
+        .http2_adaptive_window(Some(true));
+    if let Some(identity) = &shared.identity {
+        let config = ServerTlsConfig::new().identity(identity.for_flight.clone());
+        server = server.tls_config(config).map_err(|cause| {
+            ErrorKind::BadOption
+                .because(format!("the certificate cannot serve Flight SQL: {cause}"))
+        })?;
+    }
+    let (sockets, stopping) = (
+        Arc::new(Semaphore::new(shared.max_connections + SPARE_CONNECTIONS)),
+        shared.stopping.clone(),
+    );
+    let incoming = stream::unfold(
+        (listener, shared, sockets),
+        |(listener, shared, sockets)| async {
+            loop {
+                let socket = shared.accept(&listener).await?;
+                if let Ok(permit) = sockets.clone().try_acquire_owned() {
+                    return Some((
+                        std::io::Result::Ok(Socket::new(socket, &shared, permit)),
+                        (listener, shared, sockets),
+                    ));
+                }
+            }
+        },
+    );
+    Ok(async move {
+        let router = server.add_service(InterceptedService::new(service, check));
+        if let Err(cause) = router
+            .serve_with_incoming_shutdown(incoming, stopping.cancelled())
+            .await
+        {
+            tracing::warn!("the Flight SQL server has stopped: {cause}");
+        }
+    })
+}

@@ -1,0 +1,49 @@
+//! The server's certificate and key.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use pgwire::tokio::TlsAcceptor;
+use pgwire::tokio::tokio_rustls::rustls::pki_types::pem::PemObject;
+use pgwire::tokio::tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use pgwire::tokio::tokio_rustls::rustls::{ServerConfig, crypto};
+
+use crate::{Error, ErrorKind, Result};
+
+pub(super) struct Identity {
+    pub for_postgres: TlsAcceptor,
+    pub for_flight: tonic::transport::Identity,
+}
+
+impl Identity {
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum exchange, but object_store and tonic use it already"
+    )]
+    pub fn read(certificate: &Path, key: &Path) -> Result<Self> {
+        let read = |path: &Path| {
+            std::fs::read(path).map_err(|cause| Error::from(cause).within(path.display()))
+        };
+        let (chain_pem, key_pem) = (read(certificate)?, read(key)?);
+        let config = || -> Result<_, Box<dyn std::error::Error>> {
+            let chain = CertificateDer::pem_slice_iter(&chain_pem).collect::<Result<_, _>>()?;
+            let builder =
+                ServerConfig::builder_with_provider(Arc::new(crypto::ring::default_provider()));
+            Ok(builder
+                .with_safe_default_protocol_versions()?
+                .with_no_client_auth()
+                .with_single_cert(chain, PrivateKeyDer::from_pem_slice(&key_pem)?)?)
+        };
+        let config = config().map_err(|cause| {
+            ErrorKind::BadOption.because(format!(
+                "{} and {} are not a certificate and its key, in PEM: {cause}",
+                certificate.display(),
+                key.display()
+            ))
+        })?;
+        Ok(Self {
+            for_postgres: Arc::new(config).into(),
+            for_flight: tonic::transport::Identity::from_pem(chain_pem, key_pem),
+        })
+    }
+}
