@@ -134,3 +134,29 @@ async fn a_canceller_stops_a_statement_from_another_task() {
     }
     assert_eq!(run(&mut session, "SELECT 1").await, "1");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn freshness_is_the_share_of_live_rows_among_those_and_the_lately_expired() {
+    let mut session = Database::open(":memory:").await.unwrap().session();
+    run(&mut session, "SET deadline = '1 hour'").await;
+    run(&mut session, "CREATE TABLE t (id INT PRIMARY KEY, at TIMESTAMP) WITH (event_time = 'at', valid_for = '1 minute', clock = 'event')").await;
+    // The first expires too long before the end to count.
+    for (ids, time) in [("0, 1", "00:00"), ("1, 4", "08:30"), ("4, 5", "10:00")] {
+        run(
+            &mut session,
+            &format!(
+                "INSERT INTO t SELECT i, TIMESTAMP '2024-01-01 08:{time}' FROM range({ids}) g(i)"
+            ),
+        )
+        .await;
+    }
+    while run(
+        &mut session,
+        "SELECT freshness FROM system.scheduler ORDER BY started_at DESC LIMIT 1",
+    )
+    .await
+        != "0.25"
+    {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}
