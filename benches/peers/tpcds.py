@@ -57,7 +57,8 @@ def load(folder: Path, database: str) -> None:
 @cache
 def connection(folder: Path) -> duckdb.DuckDBPyConnection:
     """Opened once, in the peer's own process, whose memory is then its alone."""
-    return duckdb.connect(folder / "peer.duckdb", config={"threads": THREADS})
+    peer = duckdb.connect(folder / "peer.duckdb", config={"threads": THREADS})
+    return peer.execute("SET enable_progress_bar = false")
 
 
 def peer_answer(folder: Path, text: str) -> tuple[Rows, float]:
@@ -96,6 +97,7 @@ def same(found: list[list[str]], expected: Rows) -> bool:
     for ours, _ in out_of_place:
         match = next((theirs for theirs in unmatched if rows_equal(ours, theirs)), None)
         if match is None:
+            print(f"     {ours} is not among {unmatched[:3]}")
             return False
         unmatched.remove(match)
     if out_of_place:
@@ -134,7 +136,7 @@ def main() -> None:
             answer = ours.run(text)
             expected, seconds = peer.submit(peer_answer, folder, text).result()
             if not same(answer.rows(), expected):
-                print(f"q{number} differs: {answer.rows()[:2]} and {expected[:2]}")
+                print(f"q{number} differs")
                 wrong.append(number)
             return answer.seconds, seconds
 
