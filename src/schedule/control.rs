@@ -3,10 +3,10 @@
 
 use std::collections::VecDeque;
 
-/// Half of the 2% that is aimed at, since the ratio swings about it.
-const TARGET_MISS_RATIO: f64 = 0.01;
+/// Well under the 2% that is aimed at, since the onset of an overload adds to it.
+const TARGET_MISS_RATIO: f64 = 0.005;
 const TARGET_UTILISATION: f64 = 0.95;
-const MISS_GAIN: f64 = 8.0;
+const MISS_GAIN: f64 = 12.0;
 const UTILISATION_GAIN: f64 = 2.0;
 /// The bound changes by a factor, so that the gains do not depend on how wrong the estimates are.
 const STEPS: (f64, f64) = (-0.5, 0.25);
