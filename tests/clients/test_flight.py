@@ -75,7 +75,9 @@ def test_an_ingest_whose_source_fails_loads_nothing(cursor: adbc.Cursor) -> None
 
     cursor.execute("CREATE TABLE t (i BIGINT)")
     with pytest.raises((adbc.Error, ZeroDivisionError)):
-        cursor.adbc_ingest("t", pa.RecordBatchReader.from_batches(batch.schema, failing()), "append")
+        cursor.adbc_ingest(
+            "t", pa.RecordBatchReader.from_batches(batch.schema, failing()), "append"
+        )
     assert rows(cursor, "FROM t") == []
 
 

@@ -86,13 +86,22 @@ def test_a_failed_copy_or_batch_changes_nothing(connection: psycopg.Connection) 
     assert cursor.execute("FROM t").fetchall() == []
 
 
-def test_parameters_keep_their_digits_and_lists_take_their_items_type(connection: psycopg.Connection) -> None:
+def test_parameters_keep_their_digits_and_lists_take_their_items_type(
+    connection: psycopg.Connection,
+) -> None:
     for number in ["1.2345678901234567890123E-7", "-1.5E+20", "0." + "1" * 38, "0E-3"]:
         assert connection.execute("SELECT %t", [Decimal(number)]).fetchone() == (Decimal(number),)
     with pytest.raises(errors.NumericValueOutOfRange):
         connection.execute("SELECT %s", [10**40 + 1])
-    connection.execute("CREATE TABLE t (index BIGINT, key TEXT); INSERT INTO t VALUES (1, 'a'), (2, 'b')")
-    for test, values, count in [("key = ANY", ["a", "c"], 1), ("index = ANY", [], 0), ("index <> ALL", [], 2), ("key <> ALL", ["a"], 1)]:
+    connection.execute(
+        "CREATE TABLE t (index BIGINT, key TEXT); INSERT INTO t VALUES (1, 'a'), (2, 'b')"
+    )
+    for test, values, count in [
+        ("key = ANY", ["a", "c"], 1),
+        ("index = ANY", [], 0),
+        ("index <> ALL", [], 2),
+        ("key <> ALL", ["a"], 1),
+    ]:
         assert connection.execute(f"FROM t WHERE {test}(%s)".encode(), [values]).rowcount == count
 
 
