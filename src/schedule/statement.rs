@@ -1,6 +1,7 @@
 //! A statement from its admission to its end, which may be that it is cancelled.
 
-use std::pin::Pin;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::Instant;
@@ -56,6 +57,17 @@ impl Scheduled {
 
     pub fn obey(&self, canceller: &Canceller) {
         *canceller.0.lock() = Arc::downgrade(&self.task.job);
+    }
+
+    /// Does `work` in its turns, until it ends or must stop.
+    pub async fn run<T>(
+        &mut self,
+        canceller: &Canceller,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        self.obey(canceller);
+        let mut work = pin!(work);
+        poll_fn(|context| self.poll(context, |context| work.poll_unpin(context))).await
     }
 
     /// Says that it has done all its work.

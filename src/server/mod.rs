@@ -10,6 +10,7 @@
 //! ```
 
 mod flight;
+mod listener;
 mod postgres;
 mod tls;
 
@@ -18,13 +19,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use socket2::{SockRef, TcpKeepalive};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
+use self::listener::Listener;
 use self::tls::Identity;
 use crate::error::refuse;
 use crate::{Canceller, Database, Error, ErrorKind, Result, Session};
@@ -34,14 +34,8 @@ const MOST_MESSAGE_BYTES: usize = terrane_sql::MAX_STATEMENT_BYTES + (1 << 20);
 /// The prepared statements, and the open results, of one connection.
 const MOST_PREPARED: usize = 10_000;
 const MOST_OPEN_RESULTS: usize = 64;
-/// Connections that may be logging in or cancelling, besides those that there are seats for.
-const SPARE_CONNECTIONS: usize = 100;
 const LOGIN_TIME: Duration = Duration::from_secs(10);
-/// After so long a silence the peer is probed, in case it has vanished.
-const QUIET_TIME: Duration = Duration::from_secs(30);
 const STOPPING_TIME: Duration = Duration::from_secs(5);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-const UNACCEPTED_CONNECTIONS: u32 = 1024;
 
 /// The choices made when a database is served. Clients have one password, under any user name.
 pub struct Server {
@@ -147,6 +141,7 @@ impl Server {
                 "other machines can reach {open}, so it needs TLS: give a certificate and its key"
             );
         }
+        let listen = |address| Listener::bind(address, self.max_connections);
         let [postgres, flight] = self
             .addresses
             .map(|address| address.map(listen).transpose());
@@ -164,7 +159,7 @@ impl Server {
             tasks: TaskTracker::new(),
         });
         let serving = Serving {
-            addresses: [&postgres, &flight].map(|listener| listener.as_ref()?.local_addr().ok()),
+            addresses: [&postgres, &flight].map(|listener| listener.as_ref()?.address()),
             stopping: shared.stopping.clone().drop_guard(),
             abandoning: shared.abandoning.clone(),
             tasks: shared.tasks.clone(),
@@ -210,21 +205,6 @@ impl Serving {
     }
 }
 
-fn listen(address: SocketAddr) -> Result<TcpListener> {
-    let listener = || {
-        let socket = if address.is_ipv4() {
-            TcpSocket::new_v4()
-        } else {
-            TcpSocket::new_v6()
-        }?;
-        socket.set_reuseaddr(cfg!(unix))?;
-        socket.bind(address)?;
-        socket.listen(UNACCEPTED_CONNECTIONS)
-    };
-    listener()
-        .map_err(|cause| Error::from(cause).within(format_args!("cannot listen on {address}")))
-}
-
 /// Takes the length of each statement that a connection would then have.
 fn check_room_to_prepare(lengths: impl Iterator<Item = usize>) -> Result<()> {
     let (count, bytes) = lengths.fold((0, 0), |(count, bytes), length| (count + 1, bytes + length));
@@ -239,6 +219,10 @@ fn check_room_to_prepare(lengths: impl Iterator<Item = usize>) -> Result<()> {
 
 fn shutting_down() -> Error {
     ErrorKind::ShuttingDown.because("the server is stopping")
+}
+
+fn bad_password() -> Error {
+    ErrorKind::BadPassword.because("password authentication failed")
 }
 
 impl Shared {
@@ -273,31 +257,5 @@ impl Shared {
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.tasks
             .spawn(self.abandoning.clone().run_until_cancelled_owned(task));
-    }
-
-    /// The next client, or `None` once the server is stopping.
-    async fn accept(&self, listener: &TcpListener) -> Option<TcpStream> {
-        loop {
-            let accepted = self
-                .stopping
-                .run_until_cancelled(listener.accept())
-                .await?
-                .and_then(|(socket, _)| {
-                    socket.set_nodelay(true)?;
-                    SockRef::from(&socket).set_tcp_keepalive(
-                        &TcpKeepalive::new()
-                            .with_time(QUIET_TIME)
-                            .with_interval(QUIET_TIME / 10),
-                    )?;
-                    Ok(socket)
-                });
-            match accepted {
-                Ok(socket) => return Some(socket),
-                Err(cause) => {
-                    tracing::warn!("cannot accept a connection: {cause}");
-                    sleep(ACCEPT_PAUSE).await;
-                }
-            }
-        }
     }
 }

@@ -42,8 +42,8 @@ impl Session {
                                 Box::pin(async { Ok(transaction.commit().await?) }),
                             );
                             scheduled(
-                                &self.database.clone(),
-                                &self.canceller.clone(),
+                                &self.database,
+                                &self.canceller,
                                 (Class::Ordinary, None),
                                 &mut running,
                                 commit,

@@ -22,7 +22,6 @@ mod show;
 mod signature;
 mod write;
 
-use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
@@ -32,7 +31,7 @@ use arrow::datatypes::{DataType, Fields, SchemaRef};
 use datafusion::execution::SessionState;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::scalar::ScalarValue;
-use futures::{FutureExt, Stream, TryStreamExt};
+use futures::{Stream, TryStreamExt};
 use parking_lot::Mutex;
 use terrane_sql::Spellings;
 use terrane_store::{Snapshot, Transaction};
@@ -240,12 +239,9 @@ impl Session {
             arrived,
             None,
         )?;
-        scheduled.obey(&self.canceller);
-        let mut work = std::pin::pin!(stack::guarded_future(
-            request.stack_bytes,
-            Box::pin(self.run(request, &trace))
-        ));
-        poll_fn(|context| scheduled.poll(context, |context| work.poll_unpin(context))).await
+        let canceller = self.canceller.clone();
+        let work = stack::guarded_future(request.stack_bytes, Box::pin(self.run(request, &trace)));
+        scheduled.run(&canceller, work).await
     }
 
     /// Inserts the rows of a batch, each replacing any stored row with its key, as `INSERT OR REPLACE`
@@ -448,7 +444,9 @@ async fn scheduled<T>(
         running.started.1,
         shape,
     )?;
-    let (scheduled, mut work) = (running.scheduled.insert(admitted), std::pin::pin!(work));
-    scheduled.obey(canceller);
-    poll_fn(|context| scheduled.poll(context, |context| work.poll_unpin(context))).await
+    running
+        .scheduled
+        .insert(admitted)
+        .run(canceller, work)
+        .await
 }

@@ -74,12 +74,7 @@ impl Link {
         };
         let (mut all, mut bytes) = (vec![RecordBatch::new_empty(schema)], 0);
         while let Some(batch) = batches.try_next().await? {
-            bytes += batch.num_rows()
-                + batch
-                    .columns()
-                    .iter()
-                    .map(terrane_store::array_bytes)
-                    .sum::<usize>();
+            bytes += batch.num_rows() + terrane_store::batch_bytes(&batch);
             if bytes > MOST_MESSAGE_BYTES {
                 refuse!(
                     TooComplex,

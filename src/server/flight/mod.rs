@@ -14,8 +14,6 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
 use futures::stream;
 use subtle::ConstantTimeEq;
-use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Server, ServerTlsConfig};
 use tonic::{Code, Request, Status};
@@ -23,7 +21,7 @@ use uuid::Uuid;
 
 use self::link::{Link, Socket};
 use self::service::Service;
-use super::{MOST_MESSAGE_BYTES, MOST_OPEN_RESULTS, SPARE_CONNECTIONS, Shared};
+use super::{Listener, MOST_MESSAGE_BYTES, MOST_OPEN_RESULTS, Shared, bad_password};
 use crate::{Error, ErrorKind, Result};
 
 impl From<Error> for Status {
@@ -73,10 +71,7 @@ fn is_let_in(authorization: &str, password: &str, token: &str) -> bool {
     }
 }
 
-pub(super) fn serve(
-    listener: TcpListener,
-    shared: Arc<Shared>,
-) -> Result<impl Future<Output = ()>> {
+pub(super) fn serve(listener: Listener, shared: Arc<Shared>) -> Result<impl Future<Output = ()>> {
     let token = Uuid::new_v4().simple().to_string();
     let service = FlightServiceServer::new(Service {
         token: token.clone(),
@@ -90,9 +85,7 @@ pub(super) fn serve(
                 .get("authorization")
                 .and_then(|header| header.to_str().ok());
             if !given.is_some_and(|given| is_let_in(given, &shared.password, &token)) {
-                return Err(ErrorKind::BadPassword
-                    .because("password authentication failed")
-                    .into());
+                return Err(bad_password().into());
             }
             Link::of(&request)?.seat()?;
             Ok(request)
@@ -108,24 +101,12 @@ pub(super) fn serve(
                 .because(format!("the certificate cannot serve Flight SQL: {cause}"))
         })?;
     }
-    let (sockets, stopping) = (
-        Arc::new(Semaphore::new(shared.max_connections + SPARE_CONNECTIONS)),
-        shared.stopping.clone(),
-    );
-    let incoming = stream::unfold(
-        (listener, shared, sockets),
-        |(listener, shared, sockets)| async {
-            loop {
-                let socket = shared.accept(&listener).await?;
-                if let Ok(permit) = sockets.clone().try_acquire_owned() {
-                    return Some((
-                        std::io::Result::Ok(Socket::new(socket, &shared, permit)),
-                        (listener, shared, sockets),
-                    ));
-                }
-            }
-        },
-    );
+    let stopping = shared.stopping.clone();
+    let incoming = stream::unfold((listener, shared), |(listener, shared)| async {
+        let (socket, permit) = listener.accept(&shared.stopping).await?;
+        let socket = Socket::new(socket, &shared, permit);
+        Some((std::io::Result::Ok(socket), (listener, shared)))
+    });
     Ok(async move {
         let router = server.add_service(InterceptedService::new(service, check));
         if let Err(cause) = router

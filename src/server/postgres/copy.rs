@@ -19,7 +19,7 @@ use super::types::PgType;
 use super::wire::{Inbox, Outbox, Outcome, utf8};
 use crate::error::refuse;
 use crate::plan::plain_name;
-use crate::server::MOST_MESSAGE_BYTES;
+use crate::server::{MOST_MESSAGE_BYTES, shutting_down};
 use crate::{ErrorKind, Prepared, Result};
 
 /// The signature, no flags, and no extension.
@@ -401,7 +401,7 @@ impl Connection<'_> {
         tokio::select! {
             // While the sender lives, it can only have failed.
             stored = &mut load => return Ok(stored?),
-            () = stopping.cancelled() => refuse!(ShuttingDown, "the server is stopping"),
+            () = stopping.cancelled() => return Err(shutting_down().into()),
             read = decoder.read(inbox, &mut sender) => read?,
         }
         drop(sender);

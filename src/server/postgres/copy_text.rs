@@ -24,9 +24,14 @@ const ESCAPES: [(u8, u8); 6] = [
 ];
 
 impl TextFormat {
+    /// The byte that starts a quotation or an escape.
+    fn opener(&self) -> u8 {
+        self.quoting.map_or(b'\\', |(quote, _)| quote)
+    }
+
     /// The place of the line feed that ends the first record, if it is all there.
     pub fn record_end(&self, bytes: &[u8]) -> Option<usize> {
-        let (opener, mut at) = (self.quoting.map_or(b'\\', |(quote, _)| quote), 0);
+        let (opener, mut at) = (self.opener(), 0);
         loop {
             at += bytes
                 .get(at..)?
@@ -47,7 +52,7 @@ impl TextFormat {
         scratch: &mut Vec<u8>,
         mut field: impl FnMut(Option<&[u8]>) -> Result<()>,
     ) -> Result<()> {
-        let opener = self.quoting.map_or(b'\\', |(quote, _)| quote);
+        let opener = self.opener();
         let plain_length = |bytes: &[u8]| {
             bytes
                 .iter()
@@ -95,10 +100,7 @@ impl TextFormat {
 
     /// Rewrites what `out` has from `start` on, if it would not be read back as it is.
     pub fn escape(&self, out: &mut BytesMut, start: usize) {
-        let (value, opener) = (
-            &out[start..],
-            self.quoting.map_or(b'\\', |(quote, _)| quote),
-        );
+        let (value, opener) = (&out[start..], self.opener());
         let is_special =
             |byte: u8| byte == self.delimiter || byte == opener || matches!(byte, b'\n' | b'\r');
         if !(value.iter().any(|&byte| is_special(byte))

@@ -71,11 +71,8 @@ fn with_items(
 fn as_numbers(texts: &ArrayRef) -> Result<ArrayRef> {
     let (mut whole, mut scale) = (1, 0);
     for text in texts.as_string_view().iter().flatten() {
-        let (digits, exponent) = text
-            .trim()
-            .trim_start_matches(['-', '+'])
-            .split_once(['e', 'E'])
-            .unwrap_or((text.trim().trim_start_matches(['-', '+']), "0"));
+        let unsigned = text.trim().trim_start_matches(['-', '+']);
+        let (digits, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
         let (before, after) = digits.split_once('.').unwrap_or((digits, ""));
         let (true, Ok(exponent)) = (
             before

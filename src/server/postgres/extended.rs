@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Fields, SchemaRef};
+use arrow::datatypes::{DataType, Fields, SchemaRef};
 use bytes::Buf;
 use itertools::Itertools;
 use pgwire::messages::data::ParameterDescription;
@@ -24,6 +24,10 @@ pub(super) struct Portal {
     parameters: Vec<ScalarValue>,
     formats: Vec<i16>,
     started: Option<Started>,
+}
+
+fn parameter_types(parameters: &[ScalarValue]) -> Vec<DataType> {
+    parameters.iter().map(ScalarValue::data_type).collect()
 }
 
 fn types_of(columns: Option<&SchemaRef>) -> Vec<PgType> {
@@ -261,15 +265,8 @@ impl Connection<'_> {
         let columns = match &portal.started {
             Some(started) => started.columns(),
             None => {
-                self.columns_of(
-                    &portal.statement,
-                    &portal
-                        .parameters
-                        .iter()
-                        .map(ScalarValue::data_type)
-                        .collect_vec(),
-                )
-                .await?
+                self.columns_of(&portal.statement, &parameter_types(&portal.parameters))
+                    .await?
             }
         };
         self.describe_columns(columns.as_ref(), &portal.formats)?;
@@ -309,15 +306,8 @@ impl Connection<'_> {
                         .is_some_and(|promised| !promised.is_empty())
                 {
                     check(
-                        self.columns_of(
-                            &statement,
-                            &portal
-                                .parameters
-                                .iter()
-                                .map(ScalarValue::data_type)
-                                .collect_vec(),
-                        )
-                        .await?,
+                        self.columns_of(&statement, &parameter_types(&portal.parameters))
+                            .await?,
                     )?;
                 }
                 let started = self.start(&statement, &portal.parameters).await?;

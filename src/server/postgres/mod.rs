@@ -20,8 +20,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use pgwire::messages::startup::{Authentication, BackendKeyData, SecretKey};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::net::TcpStream;
+use tokio::sync::OnceCell;
 use tokio::time::timeout;
 use uuid::Uuid;
 
@@ -29,7 +29,7 @@ use self::catalog::Catalog;
 use self::connection::Connection;
 use self::startup::Salted;
 use self::wire::Failure;
-use super::{LOGIN_TIME, SPARE_CONNECTIONS, Shared};
+use super::{LOGIN_TIME, Listener, Shared};
 use crate::Canceller;
 
 /// What a client must say to cancel a connection's statement. Both halves are random.
@@ -67,22 +67,19 @@ impl Drop for Listed<'_> {
     }
 }
 
-pub(super) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
-    let sockets = Arc::new(Semaphore::new(shared.max_connections + SPARE_CONNECTIONS));
+pub(super) async fn serve(listener: Listener, shared: Arc<Shared>) {
     let clients = Arc::new(Clients {
         password: Salted::new(&shared.password),
         shared: shared.clone(),
         cancellers: Mutex::default(),
         catalog: OnceCell::new(),
     });
-    while let Some(socket) = shared.accept(&listener).await {
-        if let Ok(permit) = sockets.clone().try_acquire_owned() {
-            let clients = clients.clone();
-            shared.spawn(async move {
-                converse(socket, &clients).await;
-                drop(permit);
-            });
-        }
+    while let Some((socket, permit)) = listener.accept(&shared.stopping).await {
+        let clients = clients.clone();
+        shared.spawn(async move {
+            converse(socket, &clients).await;
+            drop(permit);
+        });
     }
 }
 

@@ -12,9 +12,8 @@ use uuid::Uuid;
 
 use super::Clients;
 use super::wire::{self, Body, Failure, Inbox, Outbox, Outcome, Socket};
-use crate::ErrorKind;
 use crate::error::refuse;
-use crate::server::MOST_MESSAGE_BYTES;
+use crate::server::{MOST_MESSAGE_BYTES, bad_password};
 
 const MOST_LOGIN_BYTES: usize = 10_000;
 const VERSION: u32 = 3 << 16;
@@ -122,8 +121,7 @@ impl Greeted {
             })?;
         }
 
-        let denied =
-            |_| Failure::from(ErrorKind::BadPassword.because("password authentication failed"));
+        let denied = |_| Failure::from(bad_password());
         let mut first = self
             .ask(Authentication::SASL(vec![SCRAM_SHA_256_METHOD.to_owned()]))
             .await?;

@@ -122,10 +122,11 @@ impl Visitor for Search<'_> {
 
 impl CatalogQuery {
     pub fn of(sql: &str, session: &Session) -> Result<Option<Self>> {
-        if sql.len() > MOST_QUERY_BYTES
-            || !Some(sql.to_ascii_lowercase())
-                .is_some_and(|folded| SIGNS.iter().any(|sign| folded.contains(sign)))
-        {
+        if sql.len() > MOST_QUERY_BYTES {
+            return Ok(None);
+        }
+        let folded = sql.to_ascii_lowercase();
+        if !SIGNS.iter().any(|sign| folded.contains(sign)) {
             return Ok(None);
         }
         let (stack_bytes, parameter_count) = terrane_sql::measure(sql)?;

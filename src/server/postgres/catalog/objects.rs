@@ -9,7 +9,7 @@ use terrane_store::{Column, Definition, Snapshot, Table};
 
 use super::tables::Stock;
 use crate::server::postgres::settings::Settings;
-use crate::server::postgres::types::{Base, PgType};
+use crate::server::postgres::types::PgType;
 
 pub(super) const OWNER: i32 = 10;
 pub(super) const OWNER_NAME: &str = "terrane";
@@ -226,7 +226,7 @@ impl Objects {
             .strip_prefix('_')
             .map_or((name, ""), |item| (item, "[]"));
         let spatial = PgType::with_oid(oid as u32)
-            .filter(|own| matches!(own.base, Base::Geometry | Base::Geography))
+            .filter(|own| own.base.is_spatial())
             .and(usize::try_from(modifier).ok());
         let name = SQL_NAMES
             .iter()
