@@ -35,6 +35,13 @@ macro_rules! kinds {
                     $(Self::$kind => $state,)*
                 }
             }
+
+            pub(crate) fn of_sqlstate(state: &str) -> Option<Self> {
+                match state {
+                    $($state => Some(Self::$kind),)*
+                    _ => None,
+                }
+            }
         }
     };
 }
@@ -77,6 +84,7 @@ kinds! {
     Cancelled "57014" "a statement that was refused or stopped, for its deadline or on request.",
     ShuttingDown "57P01" "the server is stopping.",
     PositionExpired "72000" "changes that a reader asks for are no longer kept.",
+    WorkerLost "58000" "a worker stopped answering. Run the statement again.",
     Io "58030" "storage failed.",
     MissingFile "58P01" "no such file.",
     Internal "XX000" "a fault in terrane or DataFusion.",

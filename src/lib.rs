@@ -14,7 +14,12 @@
 //! # Ok(()) }
 //! ```
 
+// What only a worker calls is still compiled without them.
+#![cfg_attr(not(feature = "cluster"), allow(dead_code, unused_imports))]
+
 mod clock;
+#[cfg(feature = "cluster")]
+pub mod cluster;
 mod continuous;
 mod error;
 mod files;
@@ -33,6 +38,7 @@ mod stack;
 mod system;
 mod table;
 mod types;
+mod workers;
 
 pub use arrow;
 pub use clock::{Clock, ManualClock, SystemClock};

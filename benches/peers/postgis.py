@@ -11,24 +11,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
+from conda import installed
 from engine import ROOT
 
 PREFIX = Path(os.environ.get("POSTGIS_PREFIX", ROOT / "target/postgis"))
 
 
-def install() -> None:
-    """Fetches it, unless that has been done."""
-    if not (PREFIX / "bin/postgres").exists():
-        channel = ["--override-channels", "--channel", "conda-forge"]
-        subprocess.run(
-            ["micromamba", "create", "-qy", "-p", PREFIX, *channel, "postgis"], check=True
-        )
-
-
 @contextmanager
 def postgis_server(tcp: bool = False) -> Iterator[str]:
     """The address of a fresh database: a socket in a folder of its own, or a port on loopback."""
-    install()
+    installed("postgis", PREFIX)
     with socket.create_server(("127.0.0.1", 0)) as unused:
         host, port = unused.getsockname()
     # PostgreSQL refuses to run as root.

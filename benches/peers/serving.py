@@ -14,7 +14,8 @@ from pathlib import Path
 
 import psycopg
 from engine import BINARY, THREADS
-from postgis import PREFIX, install, postgis_server
+from conda import installed
+from postgis import PREFIX, postgis_server
 from tpc_queries import published
 
 from server import Server
@@ -209,7 +210,7 @@ def main() -> None:
             if part == "soak":
                 asyncio.run(soak(Path(folder), arguments.seconds))
             else:
-                install()
+                installed("postgis", PREFIX)
                 {"pgbench": beside_postgres, "reports": beside_reports}[part](Path(folder))
 
 

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use terrane::arrow::array::{AsArray, BinaryArray, RecordBatch};
 use terrane::arrow::compute::cast;
 use terrane::arrow::datatypes::{DataType, Float32Type, UInt32Type};
-use terrane::spatial::standing::{Keywords, Matcher, RtCluster, Rule, Side, keys};
+use terrane::spatial::standing::{Keywords, MatchRule, Matcher, RtCluster, Rule, Side, keys};
 use terrane::{Database, Result};
 
 use crate::geofences::read;
@@ -167,7 +167,7 @@ pub async fn compare(workload: &Path, count: usize) -> Result<()> {
         |tree| compare_members(&|object, visit| tree.search(object, visit)),
     );
     let build = || {
-        let mut matcher = Matcher::intersecting(Keywords::All, 1);
+        let mut matcher = Matcher::new(MatchRule::intersecting(Keywords::All), 1);
         matcher.insert(Side::Subscriptions, &ids, &|slot| {
             subscription_keys.value(slot as usize)
         });

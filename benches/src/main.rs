@@ -6,6 +6,7 @@ mod clusters;
 mod geofences;
 mod layouts;
 mod overload;
+mod placement;
 mod stalls;
 mod upserts;
 
@@ -47,6 +48,9 @@ async fn main() -> Result<()> {
         std::thread::spawn(overload::open_loop)
             .join()
             .expect("it does not panic")?;
+    }
+    if wanted("placement") {
+        placement::compare();
     }
     if wanted("wide") {
         layouts::wide().await?;

@@ -22,7 +22,7 @@ pub use alter::{Alter, Alteration};
 pub use continuous::{Continuous, CreateContinuous};
 pub use copy::{Copy, CopyDirection};
 pub use limits::{MAX_DEPTH, MAX_STATEMENT_BYTES};
-pub use migrate::{Input, Merge, Migrate};
+pub use migrate::{Input, Merge, Migrate, Mode};
 pub use script::Script;
 pub use spelling::{Spellings, quoted_name, to_sql};
 pub use statement::{Parsed, Setting, Statement, measure, parse, parse_expression, parse_query};

@@ -7,7 +7,6 @@ use sqlparser::tokenizer::Token;
 use crate::take;
 
 /// `[EXPLAIN] MIGRATE TABLE target [FROM input] [merge]… [SORT BY columns] [DIVIDE BY column] [MODE mode]`.
-/// On one machine no rows move between workers, so the two modes are the same.
 #[derive(Clone, Debug, PartialEq)]
 #[allow(missing_docs, reason = "the fields are the parts of the syntax")]
 pub struct Migrate {
@@ -17,6 +16,15 @@ pub struct Migrate {
     pub merges: Vec<Merge>,
     pub sort_by: Vec<OrderByExpr>,
     pub divide_by: Option<Ident>,
+    pub mode: Option<Mode>,
+}
+
+/// Whether rows may move between workers. Without workers none do, so the two are the same.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs, reason = "the variants are the parts of the syntax")]
+pub enum Mode {
+    Local,
+    Distributed,
 }
 
 /// A table, or a query in parentheses.
@@ -56,10 +64,13 @@ impl Migrate {
             divide_by: take(parser, "divide by")
                 .then(|| parser.parse_identifier())
                 .transpose()?,
+            mode: match take(parser, "mode") {
+                false => None,
+                true if take(parser, "local") => Some(Mode::Local),
+                true if take(parser, "distributed") => Some(Mode::Distributed),
+                true => return parser.expected("LOCAL or DISTRIBUTED", parser.peek_token()),
+            },
         };
-        if take(parser, "mode") && !take(parser, "local") && !take(parser, "distributed") {
-            return parser.expected("LOCAL or DISTRIBUTED", parser.peek_token());
-        }
         Ok(Some(migrate))
     }
 }

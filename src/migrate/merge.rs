@@ -11,17 +11,20 @@ use arrow::buffer::NullBuffer;
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{concat_batches, filter_record_batch, take_arrays};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::DFSchema;
 use datafusion::common::utils::normalize_float_zero;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
 use datafusion::physical_expr::expressions::Column as ColumnExpr;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
+use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use terrane_store::{Column, batch_bytes};
 use tokio::sync::OnceCell;
 
@@ -30,20 +33,23 @@ use super::lookup::Lookup;
 use super::operator::{Batches, Operator, OperatorExec, runs};
 use super::{Expression, Plan};
 use crate::error::refuse;
+use crate::plan::Planner;
 use crate::{Error, ErrorKind, Result, types};
 
 /// What a lookup takes for each row, besides the row.
 const LOOKUP_BYTES_PER_ROW: usize = 40;
 
 /// A column that a merge adds.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Added {
     /// Its place in the merged input.
     pub place: usize,
+    /// Its default is for the rows with no match.
     pub column: Column,
-    pub default: Option<Expression>,
 }
 
-pub(crate) struct Merge {
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct MergeRules {
     table: String,
     /// The names of the columns to match among the rows, with their places in the merged input and the types
     /// in which they are compared.
@@ -52,6 +58,12 @@ pub(crate) struct Merge {
     is_inner: bool,
     /// The most memory for the merged input, and for rows that wait to be matched with one on disk.
     most_bytes: usize,
+}
+
+pub(crate) struct Merge {
+    rules: MergeRules,
+    /// One for each added column.
+    defaults: Vec<Option<Expression>>,
     /// It stays as it was at the snapshot, for all the rows that are ever converted.
     merged: OnceCell<Result<Merged>>,
 }
@@ -59,7 +71,8 @@ pub(crate) struct Merge {
 enum Merged {
     Memory {
         lookup: Lookup,
-        values: Vec<ArrayRef>,
+        /// The keys, and then the values.
+        rows: RecordBatch,
         _memory: MemoryReservation,
     },
     Disk(Blocks),
@@ -88,7 +101,7 @@ fn common_type(own: &Field, other: &Field) -> Result<DataType> {
     }
 }
 
-impl Merge {
+impl MergeRules {
     /// `matches` are columns of the rows so far, with the places of their partners in `input`.
     pub fn new(
         table: &str,
@@ -111,21 +124,69 @@ impl Merge {
             added,
             is_inner,
             most_bytes,
+        })
+    }
+}
+
+impl Merge {
+    pub fn new(rules: MergeRules, planner: Planner<'_>) -> Result<Self> {
+        let planned =
+            |sql: &str| planner.expression(terrane_sql::parse_expression(sql)?, &DFSchema::empty());
+        let defaults = rules
+            .added
+            .iter()
+            .map(|added| added.column.default.as_deref().map(planned).transpose());
+        Ok(Self {
+            defaults: defaults.try_collect()?,
+            rules,
             merged: OnceCell::new(),
         })
     }
 
+    /// Reads the merged input, if it has not yet, and gives what a worker needs. `None` if it is too large for memory.
+    pub async fn for_workers(
+        self: &Arc<Self>,
+        input: Plan,
+        context: Arc<TaskContext>,
+    ) -> Result<Option<(MergeRules, RecordBatch)>> {
+        let merged = self
+            .merged
+            .get_or_init(|| self.clone().gather(input, context))
+            .await;
+        Ok(match merged.as_ref().map_err(Error::clone)? {
+            Merged::Memory { rows, .. } => Some((self.rules.clone(), rows.clone())),
+            Merged::Disk(_) => None,
+        })
+    }
+
+    /// A worker's copy, from what [`Self::for_workers`] gave, and a plan that stands for its merged input.
+    pub fn gathered(
+        rules: MergeRules,
+        rows: RecordBatch,
+        planner: Planner<'_>,
+        context: &TaskContext,
+    ) -> Result<(Self, Plan)> {
+        let (mut merge, input) = (
+            Self::new(rules, planner)?,
+            Arc::new(EmptyExec::new(rows.schema())),
+        );
+        let memory = MemoryConsumer::new("MergeExec").register(context.memory_pool());
+        memory.try_resize(batch_bytes(&rows) + LOOKUP_BYTES_PER_ROW * rows.num_rows())?;
+        merge.merged = OnceCell::from(merge.in_memory(rows, memory));
+        Ok((merge, input))
+    }
+
     /// The names of the columns that it matches on, in lower case.
     pub fn matched(&self) -> impl Iterator<Item = &str> {
-        self.keys.iter().map(|(name, ..)| name.as_str())
+        self.rules.keys.iter().map(|(name, ..)| name.as_str())
     }
 
     pub fn added(&self) -> impl Iterator<Item = &Column> {
-        self.added.iter().map(|added| &added.column)
+        self.rules.added.iter().map(|added| &added.column)
     }
 
     /// The rows' columns, named in lower case, and then the added ones.
-    pub fn plan(self, input: Plan, rows: Plan) -> Plan {
+    pub fn plan(self: Arc<Self>, input: Plan, rows: Plan) -> Plan {
         let added = self
             .added()
             .map(|column| Arc::new(column.field().with_name(column.name.to_lowercase())));
@@ -137,7 +198,7 @@ impl Merge {
                 .chain(added)
                 .collect_vec(),
         );
-        OperatorExec::plan(Arc::new(self), vec![input, rows], Arc::new(schema))
+        OperatorExec::plan(self, vec![input, rows], Arc::new(schema))
     }
 
     fn fitted(&self, added: &Added, values: &ArrayRef, from: &Field) -> Result<ArrayRef> {
@@ -145,7 +206,7 @@ impl Merge {
             values,
             from,
             (&added.column, &added.column.field()),
-            &self.table,
+            &self.rules.table,
         )?
         .0)
     }
@@ -155,7 +216,8 @@ impl Merge {
         batch: &RecordBatch,
         place: impl Fn(&(String, usize, DataType)) -> Result<usize>,
     ) -> Result<Vec<ArrayRef>> {
-        self.keys
+        self.rules
+            .keys
             .iter()
             .map(|key| {
                 Ok(normalize_float_zero(&types::cast(
@@ -173,7 +235,7 @@ impl Merge {
         let nulls = columns.iter().fold(None, |nulls, key| {
             NullBuffer::union(nulls.as_ref(), key.nulls())
         });
-        for added in &self.added {
+        for added in &self.rules.added {
             columns.push(self.fitted(
                 added,
                 batch.column(added.place),
@@ -211,12 +273,12 @@ impl Merge {
         while let Some(batch) = rest.try_next().await? {
             bytes += batch_bytes(&batch) + LOOKUP_BYTES_PER_ROW * batch.num_rows();
             batches.push(batch);
-            if bytes > self.most_bytes || memory.try_resize(bytes).is_err() {
+            if bytes > self.rules.most_bytes || memory.try_resize(bytes).is_err() {
                 drop(memory);
                 let all = Arc::new(Prepared(
                     Some(stream::iter(batches).map(Ok).chain(rest).boxed()).into(),
                 ));
-                let by_key = (0..self.keys.len()).map(|place| {
+                let by_key = (0..self.rules.keys.len()).map(|place| {
                     PhysicalSortExpr::new_default(Arc::new(ColumnExpr::new("", place)))
                 });
                 let sort = SortExec::new(
@@ -225,19 +287,21 @@ impl Merge {
                 );
                 let sorted = execute_stream(Arc::new(sort), context.clone())?;
                 return Ok(Merged::Disk(
-                    Blocks::write(sorted, self.keys.len(), &context, |keys, row| {
+                    Blocks::write(sorted, self.rules.keys.len(), &context, |keys, row| {
                         self.repeat(keys, row)
                     })
                     .await?,
                 ));
             }
         }
-        let mut keys = concat_batches(&schema, &batches)?.columns().to_vec();
-        let values = keys.split_off(self.keys.len());
-        let lookup = Lookup::new(&keys)?.map_err(|row| self.repeat(&keys, row))?;
+        self.in_memory(concat_batches(&schema, &batches)?, memory)
+    }
+
+    fn in_memory(&self, rows: RecordBatch, memory: MemoryReservation) -> Result<Merged> {
+        let keys = &rows.columns()[..self.rules.keys.len()];
         Ok(Merged::Memory {
-            lookup,
-            values,
+            lookup: Lookup::new(keys)?.map_err(|row| self.repeat(keys, row))?,
+            rows,
             _memory: memory,
         })
     }
@@ -250,23 +314,24 @@ impl Merge {
     ) -> Result<RecordBatch> {
         let keys = self.keys_of(rows, |key| Ok(rows.schema_ref().index_of(&key.0)?))?;
         let (is_matched, mut values) = match merged {
-            Merged::Memory { lookup, values, .. } => {
+            Merged::Memory { lookup, rows, .. } => {
                 let found = lookup.find(&keys)?;
                 (
                     arrow::compute::is_not_null(&found)?,
-                    take_arrays(values, &found, None)?,
+                    take_arrays(&rows.columns()[keys.len()..], &found, None)?,
                 )
             }
             Merged::Disk(blocks) => blocks
                 .find(&keys)
                 .map(|(is_matched, values)| (BooleanArray::from(is_matched), values))?,
         };
-        for (values, added) in values
+        for ((values, added), default) in values
             .iter_mut()
-            .zip(&self.added)
+            .zip(&self.rules.added)
+            .zip(&self.defaults)
             .filter(|_| is_matched.false_count() > 0)
         {
-            if let Some(default) = &added.default {
+            if let Some(default) = default {
                 let defaults = default.evaluate(rows)?.into_array(rows.num_rows())?;
                 *values = zip(
                     &is_matched,
@@ -276,7 +341,7 @@ impl Merge {
             }
         }
         let rows = RecordBatch::try_new(schema.clone(), [rows.columns(), &values].concat())?;
-        Ok(if self.is_inner {
+        Ok(if self.rules.is_inner {
             filter_record_batch(&rows, &is_matched)?
         } else {
             rows
@@ -286,7 +351,11 @@ impl Merge {
 
 impl fmt::Display for Merge {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let unmatched = if self.is_inner { "dropped" } else { "kept" };
+        let unmatched = if self.rules.is_inner {
+            "dropped"
+        } else {
+            "kept"
+        };
         write!(
             f,
             "MergeExec: match=[{}], adds=[{}], unmatched={unmatched}",
@@ -311,7 +380,7 @@ impl Operator for Merge {
                 .await;
             // Matching with blocks on disk may read them all, so it is done for many rows at once.
             let most_bytes = if matches!(merged.as_ref().map_err(Error::clone)?, Merged::Disk(_)) {
-                self.most_bytes / 4
+                self.rules.most_bytes / 4
             } else {
                 0
             };

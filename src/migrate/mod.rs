@@ -8,7 +8,7 @@ mod row_wise;
 mod segments;
 mod tiles;
 
-pub(crate) use self::merge::{Added, Merge};
+pub(crate) use self::merge::{Added, Merge, MergeRules};
 pub(crate) use self::row_wise::RowWise;
 pub(crate) use self::segments::{SegmentRows, converter};
 pub(crate) use self::tiles::Divide;

@@ -37,29 +37,77 @@ pub(crate) struct Divide {
     tiles: OnceLock<Tiles>,
 }
 
+/// The columns, and then that of the tiles.
+fn with_tile(schema: &Schema) -> SchemaRef {
+    let tile = Arc::new(Field::new("terrane tile", DataType::UInt32, false));
+    Arc::new(Schema::new(
+        schema.fields().iter().cloned().chain([tile]).collect_vec(),
+    ))
+}
+
+struct Labels {
+    place: usize,
+    tiles: Tiles,
+}
+
+impl fmt::Display for Labels {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("TileExec")
+    }
+}
+
+impl Operator for Labels {
+    fn run(
+        self: Arc<Self>,
+        inputs: &[Plan],
+        schema: SchemaRef,
+        context: Arc<TaskContext>,
+    ) -> datafusion::error::Result<Batches> {
+        let labelled = execute_stream(inputs[0].clone(), context)?.map(move |rows| {
+            let rows = rows?;
+            let tiles = UInt32Array::from(self.tiles.of(rows.column(self.place).as_binary()));
+            Ok(RecordBatch::try_new(
+                schema.clone(),
+                [rows.columns(), &[Arc::new(tiles)]].concat(),
+            )?)
+        });
+        Ok(labelled.boxed())
+    }
+}
+
 impl Divide {
-    /// The plan has one more column, last, with each row's tile.
-    pub fn plan(rows: Plan, place: usize, most_bytes: usize) -> (Arc<Self>, Plan) {
+    /// The plan has one more column, last, with each row's tile. Without `tiles`, it chooses some.
+    pub fn plan(
+        rows: Plan,
+        place: usize,
+        tiles: Option<Tiles>,
+        most_bytes: usize,
+    ) -> (Arc<Self>, Plan) {
         let schema = rows.schema();
         let divide = Arc::new(Self {
             column: schema.field(place).name().clone(),
             place,
             most_bytes,
-            tiles: OnceLock::new(),
+            tiles: tiles.map_or_else(OnceLock::new, OnceLock::from),
         });
-        let fields = schema.fields().iter().cloned().chain([Arc::new(Field::new(
-            "terrane tile",
-            DataType::UInt32,
-            false,
-        ))]);
         (
             divide.clone(),
-            OperatorExec::plan(
-                divide,
-                vec![rows],
-                Arc::new(Schema::new(fields.collect_vec())),
-            ),
+            OperatorExec::plan(divide, vec![rows], with_tile(&schema)),
         )
+    }
+
+    /// The same columns, with the rows left in their order.
+    pub fn labelling(rows: Plan, place: usize, tiles: Tiles) -> Plan {
+        let schema = with_tile(&rows.schema());
+        OperatorExec::plan(Arc::new(Labels { place, tiles }), vec![rows], schema)
+    }
+
+    /// How many tiles one writer of so many rows has.
+    pub fn tile_count(rows: usize) -> usize {
+        let rows = rows.min(RUN_ROWS);
+        rows.div_ceil(ROWS_PER_TILE)
+            .max(SMALL_TILES[0].min(rows / SMALL_TILES[1]))
+            .max(1)
     }
 
     /// Once the plan has run.
@@ -70,10 +118,7 @@ impl Divide {
     fn tiles_of(&self, run: &[RecordBatch]) -> &Tiles {
         self.tiles.get_or_init(|| {
             let rows: usize = run.iter().map(RecordBatch::num_rows).sum();
-            let count = rows
-                .div_ceil(ROWS_PER_TILE)
-                .max(SMALL_TILES[0].min(rows / SMALL_TILES[1]))
-                .max(1);
+            let count = Self::tile_count(rows);
             // Odd, so that it does not fall into step with a grid of even size.
             let step = (rows / (count * SAMPLED_PER_TILE)) | 1;
             let columns = run

@@ -63,12 +63,7 @@ pub(super) fn rewrite(expression: Expr, schema: &DFSchema) -> Result<Transformed
             let (mut operations, mut operands) = into_chain(first);
             operations.push(operation);
             operands.extend(second);
-            let function = Checked {
-                name: format!("checked[{}]", operations.iter().join(" ")),
-                operations,
-                result,
-                signature: Signature::variadic_any(Volatility::Immutable),
-            };
+            let function = Checked::new(operations, result);
             Ok(Transformed::yes(ScalarUDF::from(function).call(operands)))
         })
     })
@@ -118,8 +113,8 @@ fn float_literal(expression: &Expr) -> Result<Option<Expr>> {
     Ok(None)
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Operation {
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub(super) enum Operation {
     Add,
     Subtract,
     Multiply,
@@ -186,11 +181,22 @@ fn operation(expression: &Expr, schema: &DFSchema) -> Result<Option<Operation>> 
 
 /// Applies operations in turn to its first operand. Those that need another take the next.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Checked {
+pub(super) struct Checked {
     name: String,
-    operations: Vec<Operation>,
-    result: DataType,
+    pub operations: Vec<Operation>,
+    pub result: DataType,
     signature: Signature,
+}
+
+impl Checked {
+    pub fn new(operations: Vec<Operation>, result: DataType) -> Self {
+        Self {
+            name: format!("checked[{}]", operations.iter().join(" ")),
+            operations,
+            result,
+            signature: Signature::variadic_any(Volatility::Immutable),
+        }
+    }
 }
 
 impl ScalarUDFImpl for Checked {

@@ -14,7 +14,7 @@ use datafusion::logical_expr::{
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct InTotalOrder(Arc<AggregateUDF>);
+pub(super) struct InTotalOrder(Arc<AggregateUDF>);
 
 /// Replaces `min` or `max`, if it is called on floats.
 pub(super) fn mend(function: &mut Arc<AggregateUDF>, input: &DataType) {

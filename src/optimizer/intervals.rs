@@ -48,8 +48,7 @@ impl ExprPlanner for IntervalScaling {
             }
             _ => return Ok(PlannerResult::Original(binary)),
         };
-        let signature = Signature::exact(vec![INTERVAL, DataType::Float64], Volatility::Immutable);
-        let function = ScalarUDF::from(ScaleInterval(signature));
+        let function = ScalarUDF::from(ScaleInterval::default());
         Ok(PlannerResult::Planned(
             function.call(vec![cast(interval, INTERVAL), factor]),
         ))
@@ -57,7 +56,16 @@ impl ExprPlanner for IntervalScaling {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct ScaleInterval(Signature);
+pub(super) struct ScaleInterval(Signature);
+
+impl Default for ScaleInterval {
+    fn default() -> Self {
+        Self(Signature::exact(
+            vec![INTERVAL, DataType::Float64],
+            Volatility::Immutable,
+        ))
+    }
+}
 
 impl ScalarUDFImpl for ScaleInterval {
     fn name(&self) -> &str {

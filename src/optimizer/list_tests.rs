@@ -12,7 +12,7 @@ use datafusion::logical_expr::{
 };
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct NullIfAListIs(Arc<ScalarUDF>);
+pub(super) struct NullIfAListIs(Arc<ScalarUDF>);
 
 /// Replaces the function if it is one of the two.
 pub(super) fn mend(function: &mut Arc<ScalarUDF>) {

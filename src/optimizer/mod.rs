@@ -11,6 +11,7 @@ mod joins;
 mod late_projections;
 mod list_tests;
 mod physical;
+pub(crate) mod portable;
 mod repeats;
 mod sliding_sum;
 mod stock_rules;
@@ -32,8 +33,9 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use terrane_store::Snapshot;
 
 use self::coercion::{Coercion, DecimalDivision};
-use self::joins::Estimator;
+pub(crate) use self::joins::{Estimate, Estimator};
 use self::late_projections::LateProjections;
+pub(crate) use self::repeats::unshared;
 use self::survey::Survey;
 use crate::operators::Plan;
 use crate::table::Samples;
@@ -51,6 +53,8 @@ extensions_options! {
         pub group_early: bool, default = true
         /// Computes a repeated aggregate once.
         pub share_repeats: bool, default = true
+        /// With workers, the most rows that a scan reads without them.
+        pub local_rows: usize, default = 250_000
     }
 }
 
@@ -59,15 +63,16 @@ impl ConfigExtension for Switches {
 }
 
 impl Switches {
-    fn of(options: &ConfigOptions) -> Self {
+    pub fn of(options: &ConfigOptions) -> Self {
         options.extensions.get().cloned().unwrap_or_default()
     }
 }
 
 /// A plan that is ready to become operators.
+#[derive(Clone)]
 pub(crate) struct Optimized {
     pub plan: LogicalPlan,
-    has_own_operators: bool,
+    pub has_own_operators: bool,
 }
 
 /// Runs DataFusion's optimizer and then terrane's, and sets `state` up for the physical plan.
@@ -87,11 +92,7 @@ pub(crate) async fn optimize(
         });
     };
     if survey.has_join {
-        let samples = state
-            .config()
-            .get_extension::<Samples>()
-            .unwrap_or_default();
-        let estimator = Estimator::of(&survey.scans, state, &samples, snapshot).await?;
+        let estimator = Estimator::of(&survey.scans, state, snapshot).await?;
         if switches.order_joins {
             plan = estimator.rearrange_joins(plan, &survey)?;
         }
@@ -131,7 +132,7 @@ impl Optimized {
 }
 
 /// A scan that stands for a plan with this schema.
-fn scan_of(source: Arc<dyn TableSource>, projected_schema: DFSchemaRef) -> LogicalPlan {
+pub(crate) fn scan_of(source: Arc<dyn TableSource>, projected_schema: DFSchemaRef) -> LogicalPlan {
     LogicalPlan::TableScan(TableScan {
         // Scans are told apart by name.
         table_name: format!("{:p}", Arc::as_ptr(&source).cast::<()>()).into(),

@@ -6,7 +6,7 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::datasource::{TableType, provider_as_source};
+use datafusion::datasource::{TableType, provider_as_source, source_as_provider};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
@@ -47,6 +47,22 @@ impl TableProvider for Repeat {
             .create_physical_plan(&self.plan, session)
             .await
     }
+}
+
+/// The plan with each repeat in all its places again.
+pub(crate) fn unshared(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let restored = plan.transform_down_with_subqueries(|node| {
+        let LogicalPlan::TableScan(scan) = &node else {
+            return Ok(Transformed::no(node));
+        };
+        Ok(
+            match source_as_provider(&scan.source)?.downcast_ref::<Repeat>() {
+                Some(repeat) => Transformed::yes(repeat.plan.clone()),
+                None => Transformed::no(node),
+            },
+        )
+    });
+    Ok(restored?.data)
 }
 
 /// Those that give fewer rows than they read. Others gain more from the filters of their readers.

@@ -17,6 +17,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, execute_
 use futures::{StreamExt, stream};
 
 use super::{Planned, Planner};
+use crate::workers::{self, Query};
 use crate::{Result, optimizer, stack};
 
 /// A query whose tree may take more stack than this runs on one thread, whose stack terrane can grow.
@@ -57,16 +58,30 @@ impl Planner<'_> {
         names: Vec<String>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let stack_bytes = self.stack_bytes + planned.stack_bytes;
-        let (plan, ..) =
-            stack::guarded_future(stack_bytes, self.optimized(planned.plan, stack_bytes)).await?;
-        let schema = plan.schema();
-        if schema.fields().iter().map(|field| field.name()).eq(&names) {
-            return Ok(plan);
+        let planning = async {
+            self.operators(
+                &self.optimized(planned.plan, stack_bytes).await?,
+                stack_bytes,
+            )
+            .await
+        };
+        with_names(stack::guarded_future(stack_bytes, planning).await?, names)
+    }
+
+    /// The query as workers take it. `None` if it is too deep for their threads.
+    pub async fn for_workers(self, planned: Planned) -> Result<Option<Query>> {
+        let stack_bytes = self.stack_bytes + planned.stack_bytes;
+        match self.may_use_workers(stack_bytes) {
+            true => stack::guarded_future(stack_bytes, self.optimized(planned.plan, stack_bytes))
+                .await
+                .map(Some),
+            false => Ok(None),
         }
-        let columns = schema.fields().iter().enumerate().map(|(place, field)| {
-            Arc::new(Column::new(field.name(), place)) as Arc<dyn PhysicalExpr>
-        });
-        Ok(Arc::new(ProjectionExec::try_new(columns.zip(names), plan)?))
+    }
+
+    /// A continuous query is run inside a commit, which waits for no worker's scan.
+    pub fn may_use_workers(self, stack_bytes: usize) -> bool {
+        !self.is_standing && stack_bytes <= STACK_BYTES_OF_ANY_THREAD
     }
 
     async fn start(
@@ -74,23 +89,31 @@ impl Planner<'_> {
         plan: LogicalPlan,
         stack_bytes: usize,
     ) -> Result<SendableRecordBatchStream> {
-        let (plan, context, in_order) = self.optimized(plan, stack_bytes).await?;
-        match in_order && plan.output_partitioning().partition_count() > 1 {
+        let query = self.optimized(plan, stack_bytes).await?;
+        let (plan, context) = (
+            self.operators(&query, stack_bytes).await?,
+            Arc::new(TaskContext::from(&query.state)),
+        );
+        match query.in_order {
             true => partitions_in_order(&plan, &context),
             false => Ok(execute_stream(plan, context)?),
         }
     }
 
-    /// Also tells whether the rows are to keep the order of the table or file.
-    async fn optimized(
-        self,
-        plan: LogicalPlan,
-        stack_bytes: usize,
-    ) -> Result<(Arc<dyn ExecutionPlan>, Arc<TaskContext>, bool)> {
-        let mut state = self.state.clone();
+    async fn operators(self, query: &Query, stack_bytes: usize) -> Result<Arc<dyn ExecutionPlan>> {
+        if let Some(workers) = workers::of(self.state).filter(|_| self.may_use_workers(stack_bytes))
+            && let Some(plan) = workers.plan(query).await?
+        {
+            return Ok(plan);
+        }
+        Ok(query.optimized.operators(&query.state).await?)
+    }
+
+    async fn optimized(self, plan: LogicalPlan, stack_bytes: usize) -> Result<Query> {
+        let (mut state, snapshot) = (self.state.clone(), self.transaction.snapshot().clone());
         state.mark_start_execution();
         state.execution_props_mut().query_execution_start_time = self.now();
-        let optimized = optimizer::optimize(plan, &mut state, self.transaction.snapshot()).await?;
+        let optimized = optimizer::optimize(plan, &mut state, &snapshot).await?;
 
         let in_order = passes_rows_through(&optimized.plan)?;
         let options = state.config_mut().options_mut();
@@ -101,9 +124,29 @@ impl Planner<'_> {
         if stack_bytes > STACK_BYTES_OF_ANY_THREAD {
             options.execution.target_partitions = 1;
         }
-        let plan = optimized.operators(&state).await?;
-        Ok((plan, Arc::new(TaskContext::from(&state)), in_order))
+        Ok(Query {
+            optimized,
+            state,
+            snapshot,
+            in_order,
+        })
     }
+}
+
+/// The plan with its first columns under these names, and no others.
+pub(crate) fn with_names(
+    plan: Arc<dyn ExecutionPlan>,
+    names: Vec<String>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let schema = plan.schema();
+    if schema.fields().iter().map(|field| field.name()).eq(&names) {
+        return Ok(plan);
+    }
+    let columns =
+        schema.fields().iter().enumerate().map(|(place, field)| {
+            Arc::new(Column::new(field.name(), place)) as Arc<dyn PhysicalExpr>
+        });
+    Ok(Arc::new(ProjectionExec::try_new(columns.zip(names), plan)?))
 }
 
 /// Whether the plan only filters and computes. Its rows then keep the order of the table or file: a
@@ -128,10 +171,13 @@ fn passes_rows_through(plan: &LogicalPlan) -> Result<bool> {
 }
 
 /// Runs all partitions at once, and gives out their rows one partition after another.
-fn partitions_in_order(
+pub(crate) fn partitions_in_order(
     plan: &Arc<dyn ExecutionPlan>,
     context: &Arc<TaskContext>,
 ) -> Result<SendableRecordBatchStream> {
+    if plan.output_partitioning().partition_count() <= 1 {
+        return Ok(execute_stream(plan.clone(), context.clone())?);
+    }
     let mut partitions = Vec::new();
     for partition in 0..plan.output_partitioning().partition_count() {
         let mut batches = plan.execute(partition, context.clone())?;

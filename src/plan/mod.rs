@@ -30,6 +30,7 @@ use terrane_sql::Spellings;
 use terrane_store::{Transaction, View};
 
 use self::context::Context;
+pub(crate) use self::execute::{partitions_in_order, with_names};
 use self::mentions::Mentions;
 use self::names::Names;
 use self::normalize::Normalizer;
@@ -53,6 +54,7 @@ pub(crate) struct Planner<'a> {
 }
 
 /// A query, not yet analyzed or optimized.
+#[derive(Clone)]
 pub(crate) struct Planned {
     pub plan: LogicalPlan,
     /// The names of its columns as the user should see them. Inside, they are folded and unique.
@@ -171,11 +173,14 @@ impl<'a> Planner<'a> {
     }
 
     /// An expression that needs no query, ready to evaluate on batches with `schema`'s columns.
-    pub fn expression(
-        self,
-        mut sql: ast::Expr,
-        schema: &DFSchema,
-    ) -> Result<Arc<dyn PhysicalExpr>> {
+    pub fn expression(self, sql: ast::Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
+        Ok(self
+            .state
+            .create_physical_expr(self.logical_expression(sql, schema)?, schema)?)
+    }
+
+    /// The same, analyzed and with its constants folded.
+    pub fn logical_expression(self, mut sql: ast::Expr, schema: &DFSchema) -> Result<Expr> {
         let mut normalizer = Normalizer::new(self.spellings);
         normalizer.run(&mut sql)?;
         if normalizer.has_query {
@@ -197,20 +202,7 @@ impl<'a> Planner<'a> {
                 "DEFAULT, CHECK, USING and ON CONFLICT work on one row, and take no aggregate, window function or unnest"
             );
         }
-        Ok(self
-            .state
-            .create_physical_expr(self.simplify(logical, schema)?, schema)?)
-    }
-
-    /// An expression of an analyzed plan, ready to evaluate.
-    pub fn analyzed_expression(
-        self,
-        analyzed: Expr,
-        schema: &DFSchema,
-    ) -> Result<Arc<dyn PhysicalExpr>> {
-        Ok(self
-            .state
-            .create_physical_expr(self.fold(analyzed, schema)?, schema)?)
+        self.simplify(logical, schema)
     }
 
     /// The Arrow field for a type in SQL.
@@ -254,7 +246,8 @@ impl<'a> Planner<'a> {
         self.fold(optimizer::analyze_expression(bound.data, schema)?, schema)
     }
 
-    fn fold(self, analyzed: Expr, schema: &DFSchema) -> Result<Expr> {
+    /// Folds the constants of an analyzed expression.
+    pub fn fold(self, analyzed: Expr, schema: &DFSchema) -> Result<Expr> {
         let context = SimplifyContext::builder()
             .with_schema(Arc::new(schema.clone()))
             .with_config_options(self.state.config_options().clone())

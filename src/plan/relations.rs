@@ -19,7 +19,6 @@ use super::context::Context;
 use super::{Planned, Planner, Supplied};
 use crate::error::refuse;
 use crate::files::{FileOptions, Format, Input, unique_names};
-use crate::schedule::Scheduler;
 use crate::table::changes::{Log, is_behind};
 use crate::table::{StoredTable, find_table, find_view, folded, stored_name};
 use crate::{Error, Result, stack, system};
@@ -68,8 +67,8 @@ pub(crate) fn plain_name(name: &ObjectName) -> Result<&Ident> {
 pub(super) enum Relation {
     /// It may be a view.
     Named(String),
-    /// `system.scheduler`, whose freshness is measured first.
-    Scheduler,
+    /// Of another schema than `public`. It may show something that is measured first.
+    System(String),
     File {
         /// What it is called in the query, once normalized.
         name: String,
@@ -89,9 +88,7 @@ impl Relation {
         };
         let Ok(ident) = plain_name(name) else {
             let last = name.0.last().and_then(|part| part.as_ident());
-            return Ok(last
-                .is_some_and(|last| last.value.eq_ignore_ascii_case("scheduler"))
-                .then_some(Self::Scheduler));
+            return Ok(last.map(|last| Self::System(last.value.to_lowercase())));
         };
         let written = spellings.of(ident);
         let format = written
@@ -185,12 +182,8 @@ impl Context<'_> {
                 {
                     continue;
                 }
-                Relation::Scheduler => {
-                    if let Some(scheduler) =
-                        self.planner.state.config().get_extension::<Scheduler>()
-                    {
-                        scheduler.note_freshness(self.planner.transaction.freshness().await?);
-                    }
+                Relation::System(name) => {
+                    system::measure(&name, self.planner.transaction, self.planner.state).await?;
                     continue;
                 }
                 Relation::Named(name) => {
@@ -244,13 +237,12 @@ impl Context<'_> {
                 )),
             },
             Some(schema) => {
-                let scheduler = self.planner.state.config().get_extension::<Scheduler>();
                 let rows = system::table(
                     schema,
                     name,
                     snapshot,
                     &self.planner.trace.history,
-                    scheduler.as_deref(),
+                    self.planner.state,
                 );
                 let rows = rows.ok_or_else(missing)?;
                 *self.outside.lock() = Some(reference.to_string());

@@ -19,7 +19,7 @@ const UNACCEPTED_CONNECTIONS: u32 = 1024;
 const QUIET_TIME: Duration = Duration::from_secs(30);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-pub(super) struct Listener {
+pub(crate) struct Listener {
     socket: TcpListener,
     permits: Arc<Semaphore>,
 }

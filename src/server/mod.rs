@@ -24,8 +24,8 @@ use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use self::listener::Listener;
-use self::tls::Identity;
+pub(crate) use self::listener::Listener;
+pub(crate) use self::tls::Identity;
 use crate::error::refuse;
 use crate::{Canceller, Database, Error, ErrorKind, Result, Session};
 

@@ -10,9 +10,9 @@ use pgwire::tokio::tokio_rustls::rustls::{ServerConfig, crypto};
 
 use crate::{Error, ErrorKind, Result};
 
-pub(super) struct Identity {
+pub(crate) struct Identity {
     pub for_postgres: TlsAcceptor,
-    pub for_flight: tonic::transport::Identity,
+    pub for_grpc: tonic::transport::Identity,
 }
 
 impl Identity {
@@ -43,7 +43,7 @@ impl Identity {
         })?;
         Ok(Self {
             for_postgres: Arc::new(config).into(),
-            for_flight: tonic::transport::Identity::from_pem(chain_pem, key_pem),
+            for_grpc: tonic::transport::Identity::from_pem(chain_pem, key_pem),
         })
     }
 }

@@ -21,6 +21,7 @@ use super::database::Engine;
 use crate::error::refuse;
 use crate::history::History;
 use crate::schedule::{Housekeeping, Scheduler, Scheduling};
+use crate::workers::{Connect, Hook};
 use crate::{Clock, Result, SystemClock, files, optimizer};
 
 /// What to allow for each spilled run that is being merged: a few batches of wide rows.
@@ -37,6 +38,15 @@ pub struct DatabaseBuilder {
     sizes: Sizes,
     background: bool,
     scheduling: Scheduling,
+    workers: Option<Arc<dyn Connect>>,
+}
+
+/// What a process has to work with.
+pub(crate) struct Resources {
+    pub state: SessionState,
+    pub options: Options,
+    /// How much of its input a write holds in memory at once.
+    pub chunk_bytes: usize,
 }
 
 impl Default for DatabaseBuilder {
@@ -50,6 +60,7 @@ impl Default for DatabaseBuilder {
             sizes: Sizes::default(),
             background: true,
             scheduling: Scheduling::default(),
+            workers: None,
         }
     }
 }
@@ -106,8 +117,12 @@ impl DatabaseBuilder {
         self
     }
 
-    /// Opens a folder, which is made on first use, `s3://bucket/prefix`, or `:memory:`.
-    pub async fn open(self, location: impl AsRef<Path>) -> Result<Database> {
+    pub(crate) fn connecting(mut self, workers: Arc<dyn Connect>) -> Self {
+        self.workers = Some(workers);
+        self
+    }
+
+    pub(crate) fn resources(&self) -> Result<Resources> {
         if self.sizes.row_group_rows == 0 || self.sizes.segment_rows < self.sizes.row_group_rows {
             refuse!(
                 BadOption,
@@ -121,7 +136,39 @@ impl DatabaseBuilder {
         if cache_bytes >= memory {
             refuse!(BadOption, "the memory limit must be larger than the cache");
         }
-        let mut state = self.session_state(memory - cache_bytes)?;
+        Ok(Resources {
+            state: self.session_state(memory - cache_bytes)?,
+            options: Options {
+                clock: self.clock.clone(),
+                cache_bytes,
+                index_bytes: memory / 4,
+                background: self.background,
+                sizes: self.sizes,
+                locator: Some(Arc::new(crate::table::SpatialLocator)),
+                deriver: None,
+                pacer: None,
+            },
+            chunk_bytes: (memory / 16).min(512 << 20) as usize,
+        })
+    }
+
+    /// Opens a folder, which is made on first use, `s3://bucket/prefix`, or `:memory:`.
+    pub async fn open(self, location: impl AsRef<Path>) -> Result<Database> {
+        let Resources {
+            mut state,
+            mut options,
+            chunk_bytes,
+        } = self.resources()?;
+        let (path, location) = (location.as_ref(), self.locate(location.as_ref())?);
+        let home = match &location {
+            Location::Folder(_) => Some(std::path::absolute(path)?.to_string_lossy().into_owned()),
+            Location::Objects { url, .. } if self.objects.is_none() => Some(url.clone()),
+            _ => None,
+        };
+        if let Some(workers) = &self.workers {
+            let workers = workers.connect(home.as_deref(), &mut state).await?;
+            state.config_mut().set_extension(Arc::new(Hook(workers)));
+        }
         let scheduler = Scheduler::new(
             self.scheduling,
             state.config().target_partitions(),
@@ -130,22 +177,8 @@ impl DatabaseBuilder {
         state.config_mut().set_extension(scheduler.clone());
         let state = Arc::new(state);
         let keeper = Arc::new(crate::continuous::Keeper::new(state.clone()));
-        let (path, location) = (location.as_ref(), self.locate(location.as_ref())?);
-        let home = match &location {
-            Location::Folder(_) => Some(std::path::absolute(path)?.to_string_lossy().into_owned()),
-            Location::Objects { url, .. } if self.objects.is_none() => Some(url.clone()),
-            _ => None,
-        };
-        let options = Options {
-            clock: self.clock.clone(),
-            cache_bytes,
-            index_bytes: memory / 4,
-            background: self.background,
-            sizes: self.sizes,
-            locator: Some(Arc::new(crate::table::SpatialLocator)),
-            deriver: Some(keeper.clone()),
-            pacer: Some(Arc::new(Housekeeping(scheduler.clone()))),
-        };
+        options.deriver = Some(keeper.clone());
+        options.pacer = Some(Arc::new(Housekeeping(scheduler.clone())));
         let store = Store::open(location, options).await?;
         let engine = Engine {
             threads: Vec::new(),
@@ -156,12 +189,12 @@ impl DatabaseBuilder {
             scheduler,
             clock: self.clock,
             home,
-            chunk_bytes: (memory / 16).min(512 << 20) as usize,
+            chunk_bytes,
         };
         Database::start(engine, self.background)
     }
 
-    fn locate(&self, path: &Path) -> Result<Location> {
+    pub(crate) fn locate(&self, path: &Path) -> Result<Location> {
         let text = path.to_string_lossy();
         let under = |objects, prefix: &str| Location::Objects {
             objects: Arc::new(PrefixStore::new(objects, prefix)),

@@ -37,11 +37,13 @@ use terrane_sql::Spellings;
 use terrane_store::{Snapshot, Transaction};
 
 pub use self::builder::DatabaseBuilder;
+pub(crate) use self::builder::Resources;
 pub use self::database::Database;
 use self::dispatch::{Execution, Work};
 pub use self::prepared::Prepared;
 pub use self::rows::Rows;
 use self::rows::Running;
+pub(crate) use self::schema::{Outcome, run_errand};
 use crate::error::refuse;
 use crate::history::Trace;
 use crate::schedule::{Class, Scheduled, shape_of};
@@ -417,6 +419,10 @@ impl Session {
             match execution(transaction, true).run_and_commit().await {
                 Err(error) if error.kind() == ErrorKind::Conflict && tries < MOST_TRIES => {
                     (contended, tries) = (error.contended, tries + 1);
+                }
+                // It changed nothing, and the worker is left out from now on.
+                Err(error) if error.kind() == ErrorKind::WorkerLost && tries < MOST_TRIES => {
+                    tries += 1
                 }
                 outcome => return outcome,
             }

@@ -105,20 +105,22 @@ pub(super) fn reset(
         return set_deadline(Arc::make_mut(state), "off");
     }
     let mut options = defaults.config_options().as_ref().clone();
-    for (now, default) in entries(state.config_options())
-        .iter()
-        .zip(entries(&options))
-    {
-        if let Some(value) = now
-            .value
-            .as_ref()
-            .filter(|_| now.value != default.value && now.key != forgotten)
-        {
-            options.set(&now.key, value)?;
+    for (name, value) in changed(state.config_options(), defaults.config_options()) {
+        if name != forgotten {
+            options.set(&name, &value)?;
         }
     }
     *Arc::make_mut(state).config_mut().options_mut() = options;
     Ok(())
+}
+
+/// The names and values of the settings that differ from their defaults.
+pub(crate) fn changed(options: &ConfigOptions, defaults: &ConfigOptions) -> Vec<(String, String)> {
+    let pairs = entries(options).into_iter().zip(entries(defaults));
+    pairs
+        .filter(|(now, default)| now.value != default.value)
+        .filter_map(|(now, _)| Some((now.key, now.value?)))
+        .collect()
 }
 
 pub(super) fn show(state: &SessionState, name: &[Ident]) -> Result<Rows> {

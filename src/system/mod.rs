@@ -7,13 +7,29 @@ use std::sync::Arc;
 use arrow::array::{
     ArrayRef, Float64Array, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray,
 };
-use terrane_store::{Migration, Snapshot};
+use datafusion::execution::SessionState;
+use terrane_store::{Migration, Snapshot, Transaction};
 
 use crate::history::{Finished, History, Progress};
 use crate::schedule::{Scheduler, Window};
+use crate::workers::{self, Load, WorkerRow};
 
 pub(crate) const CATALOG: &str = "terrane";
 pub(crate) const SCHEMA: &str = "public";
+
+/// Brings up to date what the table of that name shows, where that takes waiting.
+pub(crate) async fn measure(
+    name: &str,
+    transaction: &Transaction,
+    state: &SessionState,
+) -> crate::Result<()> {
+    if let ("scheduler", Some(scheduler)) = (name, state.config().get_extension::<Scheduler>()) {
+        scheduler.note_freshness(transaction.freshness().await?);
+    } else if let ("workers", Some(workers)) = (name, workers::of(state)) {
+        workers.refresh().await;
+    }
+    Ok(())
+}
 
 /// The rows of `schema.name`, if that is one of these tables.
 pub(crate) fn table(
@@ -21,13 +37,20 @@ pub(crate) fn table(
     name: &str,
     snapshot: &Snapshot,
     history: &History,
-    scheduler: Option<&Scheduler>,
+    state: &SessionState,
 ) -> Option<RecordBatch> {
     match (schema, name) {
         ("system", "layout") => Some(layout(snapshot)),
         ("system", "queries") => Some(queries(history)),
         ("system", "migrations") => Some(migrations(snapshot, history)),
-        ("system", "scheduler") => Some(windows(&scheduler?.windows())),
+        ("system", "scheduler") => Some(windows(
+            &state.config().get_extension::<Scheduler>()?.windows(),
+        )),
+        ("system", "workers") => Some(workers(
+            &workers::of(state)
+                .map(|all| all.listing())
+                .unwrap_or_default(),
+        )),
         ("information_schema", _) => information_schema::table(name, snapshot),
         _ => None,
     }
@@ -185,4 +208,36 @@ fn queries(history: &History) -> RecordBatch {
         .integer("bytes_written", |row| row.bytes_written as i64)
         .optional_text("error", |row| row.error.as_ref())
         .finish()
+}
+
+fn workers(rows: &[WorkerRow]) -> RecordBatch {
+    type Figure = fn(&Load) -> u64;
+    let figures: [(_, Figure); _] = [
+        ("threads", |load| load.threads),
+        ("running", |load| load.running),
+        ("tasks", |load| load.tasks),
+        ("cpu_ms", |load| load.cpu_ms),
+        ("memory_bytes", |load| load.memory_bytes),
+        ("rows_scanned", |load| load.rows_scanned),
+        ("bytes_read", |load| load.bytes_read),
+        ("bytes_written", |load| load.bytes_written),
+        ("bytes_asked", |load| load.bytes_asked),
+        ("bytes_sent", |load| load.bytes_sent),
+        ("subscriptions", |load| load.subscriptions),
+        ("objects", |load| load.objects),
+        ("examined", |load| load.examined),
+    ];
+    let listing = Listing::of(rows)
+        .text("address", |row| &row.address)
+        .text("state", |row| row.state)
+        .optional_text("error", |row| row.error.as_ref())
+        .optional_text("version", |row| Some(&row.load.as_ref()?.version));
+    let listing = figures
+        .into_iter()
+        .fold(listing, |listing, (name, figure)| {
+            listing.integer(name, |row| {
+                row.load.as_ref().map(|load| figure(load) as i64)
+            })
+        });
+    listing.finish()
 }

@@ -8,11 +8,13 @@ mod prune;
 mod rows;
 mod sample;
 mod scan;
+mod share;
 mod source;
 mod statistics;
 
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
@@ -24,7 +26,9 @@ use datafusion::logical_expr::{
     Expr, LogicalPlanBuilder, TableProviderFilterPushDown, TableScan, TableType,
 };
 use datafusion::physical_plan::ExecutionPlan;
-use terrane_store::{ColumnId, Definition, HIDDEN, Snapshot, Table, TableId, TableReader, View};
+use terrane_store::{
+    ColumnId, Definition, HIDDEN, RowGroup, Snapshot, Table, TableId, TableReader, View,
+};
 
 pub(crate) use self::key_filter::{KeyPromise, PromisedKeys, is_key_type};
 pub(crate) use self::key_set::KeySet;
@@ -33,6 +37,7 @@ pub(crate) use self::rows::{read_all, rows_of};
 pub(crate) use self::sample::{Sample, Samples};
 pub(crate) use self::scan::ScanExec;
 use self::scan::Selection;
+pub(crate) use self::share::{Share, TableRead};
 use crate::error::refuse;
 use crate::history::Trace;
 use crate::types;
@@ -153,6 +158,8 @@ pub(crate) struct StoredTable {
     trace: Arc<Trace>,
     /// The interval of `recent`.
     window: Option<i64>,
+    /// On a worker, the only row groups that it reads.
+    share: Option<Vec<RowGroup>>,
 }
 
 fn key_among(table: &Table, columns: &[ColumnId]) -> Constraints {
@@ -178,6 +185,7 @@ impl StoredTable {
             schema,
             trace,
             window: None,
+            share: None,
         }
     }
 
@@ -243,15 +251,14 @@ impl StoredTable {
         self.reader.table()
     }
 
-    /// A scan of the rows that the filters may match.
-    pub async fn exec(
+    /// The keys that the filters ask for, if they do, and a way to find the row groups that may match them.
+    fn choose(
         &self,
         session: &dyn Session,
-        projection: Option<&Vec<usize>>,
         filters: &[Expr],
         limit: Option<usize>,
-    ) -> Result<ScanExec> {
-        let table = self.reader.table();
+    ) -> Result<(Option<Vec<ArrayRef>>, impl FnOnce() -> Vec<RowGroup>)> {
+        let (table, columns) = (self.reader.table(), (&self.schema, &self.columns[..]));
         // A filter that cannot be planned alone, such as one with a subquery, just prunes nothing.
         let schema = DFSchema::try_from(self.schema.clone())?;
         let plannable = |filter: &Expr| session.create_physical_expr(filter.clone(), &schema).ok();
@@ -262,10 +269,26 @@ impl StoredTable {
                 )?)
             })
         });
-
-        let columns = (&self.schema, &self.columns[..]);
         let keys = (predicate.as_ref()).and_then(|p| prune::wanted_keys(table, columns, p));
-        let selection = match (keys, predicate) {
+        let limit = limit.filter(|_| filters.is_empty());
+        Ok((keys, move || {
+            let all = self.share.clone().unwrap_or_else(|| table.row_groups());
+            match predicate {
+                Some(predicate) => prune::row_groups(table, columns, predicate, all),
+                None => prune::first_rows(all, limit),
+            }
+        }))
+    }
+
+    /// A scan of the rows that the filters may match.
+    pub async fn exec(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<ScanExec> {
+        let selection = match self.choose(session, filters, limit)? {
             (Some(keys), _) => {
                 let found = self.reader.locate(&keys).await;
                 let mut found: Vec<_> = found
@@ -277,16 +300,7 @@ impl StoredTable {
                 found.dedup();
                 Selection::Rows(found.into())
             }
-            (None, Some(predicate)) => Selection::RowGroups(prune::row_groups(
-                table,
-                columns,
-                predicate,
-                table.row_groups(),
-            )),
-            (None, None) => Selection::RowGroups(prune::first_rows(
-                table.row_groups(),
-                limit.filter(|_| filters.is_empty()),
-            )),
+            (None, row_groups) => Selection::RowGroups(row_groups()),
         };
         let all = || (0..self.schema.fields().len()).collect();
         let projection = projection.cloned().unwrap_or_else(all);

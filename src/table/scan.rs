@@ -127,7 +127,7 @@ impl ScanExec {
     }
 
     pub fn lazily(&self, partition: usize) -> LazyStream {
-        self.noted.call_once(|| self.note_access());
+        self.note_once();
         let source = self.source.clone();
         let batches = match (&self.selection, &self.common_queue) {
             (Selection::Rows(rows), _) => stream::once(source.look_up(rows.clone()))
@@ -145,6 +145,10 @@ impl ScanExec {
         batches
             .inspect_ok(move |batch| metrics.record_output(batch.rows))
             .boxed()
+    }
+
+    pub(super) fn note_once(&self) {
+        self.noted.call_once(|| self.note_access());
     }
 
     /// Tells the query log what this scan reads. That is done on running, so EXPLAIN does not count.

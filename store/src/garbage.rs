@@ -20,7 +20,17 @@ struct Tracked {
     due: Option<Instant>,
 }
 
+/// The statements for which workers write files, whose names are not known here until they are delivered.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Outworks {
+    begun: u64,
+    ended: u64,
+    has_strays: bool,
+}
+
+#[derive(Default)]
 pub(crate) struct Garbage {
+    outworks: Mutex<Outworks>,
     files: Mutex<HashMap<String, Tracked>>,
     grace: Duration,
 }
@@ -40,6 +50,7 @@ impl Garbage {
                 (file.path, Tracked { users: None, due })
             });
         Self {
+            outworks: Mutex::default(),
             files: Mutex::new(used.iter().copied().map(tracked).chain(orphans).collect()),
             grace,
         }
@@ -48,8 +59,52 @@ impl Garbage {
     /// A name for a new data file, which is deleted again unless a commit keeps it.
     pub fn new_path(&self) -> Arc<str> {
         let path = format!("{DATA}/{}.parquet", Uuid::new_v4().simple()).into();
-        self.files.lock().extend([tracked(&path)]);
+        self.track(&path);
         path
+    }
+
+    pub fn track(&self, path: &Arc<str>) {
+        self.files.lock().extend([tracked(path)]);
+    }
+
+    pub fn begin_outwork(&self) {
+        self.outworks.lock().begun += 1;
+    }
+
+    pub fn end_outwork(&self, is_finished: bool) {
+        let mut outworks = self.outworks.lock();
+        outworks.ended += 1;
+        outworks.has_strays |= !is_finished;
+    }
+
+    /// `Some` if workers may have left files, and none is writing now.
+    pub fn strays_to_find(&self) -> Option<Outworks> {
+        Some(*self.outworks.lock()).filter(|now| now.has_strays && now.begun == now.ended)
+    }
+
+    /// Takes the unknown files of a listing for garbage, unless workers have begun to write since `before`.
+    pub fn note_strays(&self, before: Outworks, found: Vec<Listed>) {
+        let (mut outworks, mut files) = (self.outworks.lock(), self.files.lock());
+        if *outworks == before {
+            outworks.has_strays = false;
+            // A file that is being written here has a known name, and `.partial` after it.
+            let is_stray = |path: &str| {
+                is_ours(path) && !files.contains_key(path.trim_end_matches(".partial"))
+            };
+            let strays: Vec<_> = found
+                .into_iter()
+                .filter(|file| is_stray(&file.path))
+                .collect();
+            files.extend(strays.into_iter().map(|file| {
+                (
+                    file.path,
+                    Tracked {
+                        users: None,
+                        due: None,
+                    },
+                )
+            }));
+        }
     }
 
     /// The files to delete now, and whether any file fell out of use since the last call.
@@ -80,8 +135,10 @@ fn tracked(path: &Arc<str>) -> (String, Tracked) {
 }
 
 /// Whether the store could have made this name. Files that a person put there are left alone.
-fn is_ours(path: &str) -> bool {
+pub(crate) fn is_ours(path: &str) -> bool {
     let name = path.trim_end_matches(".partial").strip_suffix(".parquet");
     name.and_then(|name| name.split_once('/'))
-        .is_some_and(|(_, name)| name.len() == 32 && Uuid::try_parse(name).is_ok())
+        .is_some_and(|(folder, name)| {
+            folder == DATA && name.len() == 32 && Uuid::try_parse(name).is_ok()
+        })
 }

@@ -9,7 +9,7 @@ use crate::options::{BATCH_ROWS, TAIL_BYTES};
 use crate::table::segment::Rows;
 use crate::table::tail::{Tail, batch_bytes, compacted};
 use crate::write::SegmentWriter;
-use crate::{Result, Segment, Table, TableReader};
+use crate::{Delivery, Result, Segment, Table, TableReader};
 
 /// Keeps a few rows in memory, to go through the log. Many go straight to data files, which the log
 /// then only names.
@@ -50,6 +50,19 @@ impl Loader {
     pub fn in_bulk(mut self) -> Self {
         self.direct_rows = self.direct_rows.min(1024);
         self
+    }
+
+    /// For a worker: it writes files however few the rows are, and has only neighbouring tiles if `is_tiled`.
+    pub fn for_delivery(mut self, is_tiled: bool) -> Self {
+        let writer = self.writer.insert(SegmentWriter::new(self.target.clone()));
+        (writer.is_regional, self.direct_rows) = (is_tiled, 0);
+        self
+    }
+
+    /// Ends the input of a loader that is [`Self::for_delivery`].
+    pub async fn deliver(self) -> Result<Delivery> {
+        let writer = self.writer.expect("it is for delivery");
+        Ok(Delivery(writer.finish().await?))
     }
 
     /// Adds rows that are in the order that the table asks for, with their tiles if it has any. All the

@@ -7,7 +7,7 @@ use crate::format::frame::{self, Frame, HEADER_BYTES};
 use crate::log::Log;
 use crate::storage::{DATA, LOG, Listed, MANIFEST, NOTES, Storage, numbered, on_disk};
 use crate::table::deletions::Deletions;
-use crate::{Disk, Error, Result, Snapshot};
+use crate::{Disk, Error, Result, Segment, Snapshot, Table};
 
 /// A database as opening found it.
 pub(crate) struct Recovered {
@@ -155,22 +155,28 @@ fn record_of(snapshot: &Snapshot) -> Record {
         changes.push(Change::View(name.to_owned(), Some(view.clone())));
     }
     for table in snapshot.tables.values() {
-        changes.push(Change::Define(table.id, table.definition.clone()));
-        let mut push = |change| changes.push(Change::Table(table.id, change));
-        push(TableChange::Arrange(table.layout.clone()));
-        push(TableChange::Clock(table.clock));
-        for segment in &table.segments {
-            push(TableChange::adding(segment.id, &segment.rows));
-            if segment.deletions.count() > 0 {
-                push(TableChange::Delete {
-                    segment: segment.id,
-                    positions: segment.deletions.since(&Deletions::default()),
-                });
-            }
-        }
+        changes.extend(changes_building(table, &table.segments));
     }
     Record {
         commit: snapshot.commit,
         changes,
     }
+}
+
+/// The changes that make a table with these segments from nothing.
+pub(crate) fn changes_building(table: &Table, segments: &[Segment]) -> Vec<Change> {
+    let mut changes = vec![Change::Define(table.id, table.definition.clone())];
+    let mut push = |change| changes.push(Change::Table(table.id, change));
+    push(TableChange::Arrange(table.layout.clone()));
+    push(TableChange::Clock(table.clock));
+    for segment in segments {
+        push(TableChange::adding(segment.id, &segment.rows));
+        if segment.deletions.count() > 0 {
+            push(TableChange::Delete {
+                segment: segment.id,
+                positions: segment.deletions.since(&Deletions::default()),
+            });
+        }
+    }
+    changes
 }

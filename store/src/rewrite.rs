@@ -12,7 +12,7 @@ use crate::keys::KeyIndex;
 use crate::store::Shared;
 use crate::table::segment::{Destination, Rows};
 use crate::write::SegmentWriter;
-use crate::{Result, RowAddress, Segment, SegmentId, TableReader};
+use crate::{Delivery, Result, RowAddress, Segment, SegmentId, TableReader};
 
 /// A large rewrite's segments take ids this far ahead, which leaves the others for those that writers add.
 const SPARE_IDS: SegmentId = 1024;
@@ -23,6 +23,8 @@ pub struct Rewrite {
     reader: TableReader,
     claims: Vec<Claim>,
     pub(crate) writer: SegmentWriter,
+    /// What workers wrote, which comes first.
+    delivered: Vec<Segment>,
     /// The old address of each row written.
     order: Vec<RowAddress>,
 }
@@ -35,6 +37,7 @@ impl Rewrite {
             reader,
             claims,
             writer,
+            delivered: Vec::new(),
             order: Vec::new(),
         }
     }
@@ -55,10 +58,23 @@ impl Rewrite {
         self.writer.push_tiled(rows, tiles).await
     }
 
+    /// Takes the next rows as a worker wrote them, with their old addresses. None must have been pushed.
+    pub async fn accept(
+        &mut self,
+        delivery: Delivery,
+        addresses: impl Iterator<Item = u64>,
+    ) -> Result<()> {
+        self.order.extend(addresses.map(RowAddress));
+        let staged = self.reader.accept(vec![delivery]).await?;
+        self.delivered.extend(staged.segments);
+        Ok(())
+    }
+
     pub(crate) async fn finish(self) -> Result<Swap> {
         let (table, mut targets) = (&self.reader.table, Vec::new());
-        for files in self.writer.finish().await? {
-            let segment = Segment::new(0, Rows::Stored(Arc::new(files)));
+        let written = self.writer.finish().await?.into_iter();
+        let written = written.map(|files| Segment::new(0, Rows::Stored(Arc::new(files))));
+        for segment in self.delivered.into_iter().chain(written) {
             let keys = match table.definition.key.is_empty() {
                 true => Vec::new(),
                 false => self.reader.keyed_rows(&segment).await?,

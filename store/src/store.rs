@@ -47,7 +47,7 @@ pub struct Store {
 pub(crate) struct Shared {
     pub options: Options,
     pub storage: Storage,
-    pub cache: Cache,
+    pub cache: Arc<Cache>,
     pub garbage: Garbage,
     pub claims: Claims,
     pub holds: Holds,
@@ -97,25 +97,19 @@ impl Store {
             Duration::ZERO
         };
         let (requests, queue) = mpsc::channel(QUEUED_COMMITS);
+        let garbage = Garbage::new(&recovered.snapshot, recovered.data_files, grace);
+        let cache = Arc::new(Cache::new(options.cache_bytes));
         let shared = Arc::new(Shared {
-            storage,
-            cache: Cache::new(options.cache_bytes),
-            garbage: Garbage::new(&recovered.snapshot, recovered.data_files, grace),
-            claims: Claims::default(),
-            holds: Holds::default(),
-            dropped: Dropped::default(),
-            indexes: Indexes::default(),
-            requests,
             log_bytes: recovered.log_bytes.into(),
-            failure: OnceLock::new(),
-            housekeeping: tokio::sync::Mutex::new(()),
-            committed: Notify::new(),
-            published: watch::Sender::new(()),
-            next_table: recovered.snapshot.next_table.into(),
-            current: ArcSwap::from_pointee(recovered.snapshot),
-            turns: Mutex::default(),
             has_written: (!unlocked).into(),
-            options,
+            ..Shared::new(
+                options,
+                storage,
+                cache,
+                garbage,
+                requests,
+                recovered.snapshot,
+            )
         });
 
         let committer = Committer::new(shared.clone(), recovered.log, lock);
@@ -207,6 +201,36 @@ impl Store {
 }
 
 impl Shared {
+    pub fn new(
+        options: Options,
+        storage: Storage,
+        cache: Arc<Cache>,
+        garbage: Garbage,
+        requests: mpsc::Sender<Request>,
+        snapshot: Snapshot,
+    ) -> Self {
+        Self {
+            options,
+            storage,
+            cache,
+            garbage,
+            claims: Claims::default(),
+            holds: Holds::default(),
+            dropped: Dropped::default(),
+            indexes: Indexes::default(),
+            requests,
+            log_bytes: 0.into(),
+            failure: OnceLock::new(),
+            housekeeping: tokio::sync::Mutex::new(()),
+            committed: Notify::new(),
+            published: watch::Sender::new(()),
+            next_table: snapshot.next_table.into(),
+            current: ArcSwap::from_pointee(snapshot),
+            turns: Mutex::default(),
+            has_written: false.into(),
+        }
+    }
+
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.current.load_full()
     }

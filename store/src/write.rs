@@ -32,6 +32,8 @@ pub(crate) struct SegmentWriter {
     pub clustered: bool,
     /// The tile of the last row.
     tile: u32,
+    /// Whether it is given only neighbouring tiles.
+    pub is_regional: bool,
     /// Rows that do not yet fill a batch.
     pending: Vec<RecordBatch>,
     pending_rows: usize,
@@ -58,6 +60,7 @@ impl SegmentWriter {
             target,
             clustered: false,
             tile: 0,
+            is_regional: false,
             pending: Vec::new(),
             pending_rows: 0,
             batches: Vec::new(),
@@ -103,9 +106,10 @@ impl SegmentWriter {
             0,
         );
         for run in tiles.chunk_by(|a, b| a == b) {
-            if std::mem::replace(&mut self.tile, run[0]) != run[0] && self.gathered.rows > least {
+            if self.tile != run[0] && self.gathered.rows > least {
                 self.end_row_group().await?;
             }
+            self.tile = run[0];
             self.push(batch.slice(start, run.len())).await?;
             start += run.len();
         }
@@ -161,6 +165,7 @@ impl SegmentWriter {
             row_groups,
             decoded_bytes: take(&mut self.segment).bytes,
             clustered: self.clustered,
+            tile: self.is_regional.then_some(self.tile),
             files,
         });
         Ok(())

@@ -10,6 +10,7 @@ use rand::prelude::*;
 use terrane::{Clock, Database, ErrorKind, ManualClock, Session};
 
 use crate::fixture::{self, refusal, run, try_run};
+use crate::workers::Site;
 
 const TABLES: [&str; 2] = [
     "CREATE TABLE f (id INT PRIMARY KEY, area GEOMETRY, words TEXT[], reach DOUBLE, owner INT)",
@@ -137,17 +138,12 @@ async fn counted(session: &mut Session, sql: &str) -> BTreeMap<String, i64> {
         .collect()
 }
 
-async fn answers_changes_and_fresh_queries_agree(seed: u64, clock_kind: &str) {
-    let (folder, clock) = (
-        tempfile::tempdir().unwrap(),
-        Arc::new(ManualClock::default()),
-    );
+async fn answers_changes_and_fresh_queries_agree(site: &Site, seed: u64, clock_kind: &str) {
+    let clock = Arc::new(ManualClock::default());
     clock.advance(Duration::from_secs(1000));
     let open = || {
-        fixture::small()
-            .clock(clock.clone())
-            .background(false)
-            .open(folder.path())
+        site.builder(fixture::small().clock(clock.clone()).background(false))
+            .open(site.home())
     };
     let mut writer = Writer {
         chance: StdRng::seed_from_u64(seed),
@@ -237,16 +233,22 @@ async fn answers_changes_and_fresh_queries_agree(seed: u64, clock_kind: &str) {
         }
     }
     assert!(changes.iter().all(|&count| count > 0), "{changes:?}");
+    site.assert_shared(&mut session, "objects").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn answers_follow_writes_on_an_event_clock() {
-    answers_changes_and_fresh_queries_agree(1, "event").await;
+    answers_changes_and_fresh_queries_agree(&Site::alone(), 1, "event").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn answers_follow_writes_on_the_wall_clock() {
-    answers_changes_and_fresh_queries_agree(2, "wall").await;
+    answers_changes_and_fresh_queries_agree(&Site::alone(), 2, "wall").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn answers_follow_writes_on_workers() {
+    answers_changes_and_fresh_queries_agree(&Site::with_workers(0), 3, "event").await;
 }
 
 /// Enough rows for grids to have cells, for categories to split and fuse, and for work to take both cores.

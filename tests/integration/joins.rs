@@ -5,6 +5,7 @@ use rand::prelude::*;
 use terrane::Session;
 
 use crate::fixture::{self, run};
+use crate::workers::Site;
 
 const SWITCHES: [&str; 5] = [
     "own_operators",
@@ -122,7 +123,28 @@ fn joined(chance: &mut StdRng, depth: usize) -> String {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn no_rule_changes_an_answer() {
-    let database = fixture::small().open(":memory:").await.unwrap();
+    let plans = plans_that_agree(&Site::alone()).await;
+    assert!(plans.contains("by_keys=") && plans.contains("SharedExec"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_way_of_dividing_a_join_changes_its_answer() {
+    let plans = plans_that_agree(&Site::with_workers(100)).await;
+    assert!(
+        [
+            "by_keys=",
+            "sent by hash",
+            "workers=3, sent whole",
+            "workers=1"
+        ]
+        .iter()
+        .all(|sign| plans.contains(sign))
+    );
+}
+
+/// Compares random joins with those of a session that has no rules and no workers.
+async fn plans_that_agree(site: &Site) -> String {
+    let database = site.open(fixture::small()).await;
     let (mut plain, mut ruled, mut chance) = (
         database.session(),
         database.session(),
@@ -132,6 +154,7 @@ async fn no_rule_changes_an_answer() {
     for switch in SWITCHES {
         run(&mut plain, &format!("SET terrane.{switch} = false")).await;
     }
+    run(&mut plain, "SET terrane.local_rows = 1000000").await;
     let (mut rows, mut plans) = (0, String::new());
     for round in 0..std::env::var("TERRANE_ROUNDS").map_or(80, |rounds| rounds.parse().unwrap()) {
         // The samples are soon out of date.
@@ -159,7 +182,8 @@ async fn no_rule_changes_an_answer() {
         rows += found.lines().count();
         plans += &run(&mut ruled, &format!("EXPLAIN {sql}")).await;
     }
-    assert!(rows > 1000 && plans.contains("by_keys=") && plans.contains("SharedExec"));
+    assert!(rows > 1000);
+    plans
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! terrane through its public interfaces: SQL scripts, the Rust API and the command line.
 
 mod api;
+mod cluster;
 mod command_line;
 mod concurrency;
 mod continuous;
@@ -20,3 +21,4 @@ mod s3;
 mod scripts;
 mod spatial_files;
 mod spatial_joins;
+mod workers;

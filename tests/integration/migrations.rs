@@ -8,6 +8,7 @@ use rand::prelude::*;
 use terrane::{Database, ErrorKind, Session};
 
 use crate::fixture::{self, last, refusal, run};
+use crate::workers::Site;
 
 const CREATE: &str = "CREATE TABLE t (id INT PRIMARY KEY, v INT, place GEOMETRY) AS SELECT i, i, ST_Point(i % 30, i / 30) FROM range(900) g(i)";
 
@@ -74,9 +75,17 @@ async fn write(session: &mut Session, model: &mut BTreeMap<i64, i64>, chance: &m
 
 #[tokio::test(flavor = "multi_thread")]
 async fn what_is_written_between_a_change_and_its_commit_is_converted() {
-    for seed in 0..3 {
-        let (folder, mut chance) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(seed));
-        let open = || fixture::small().background(seed > 0).open(folder.path());
+    for seed in 0..4 {
+        let site = if seed < 3 {
+            Site::alone()
+        } else {
+            Site::with_workers(0)
+        };
+        let mut chance = StdRng::seed_from_u64(seed);
+        let open = || {
+            site.builder(fixture::small().background(seed > 0))
+                .open(site.home())
+        };
         let mut database = open().await.unwrap();
         run(&mut database.session(), CREATE).await;
         let mut model: BTreeMap<_, _> = (0..900).map(|id| (id, id)).collect();

@@ -7,6 +7,7 @@ use rand::prelude::*;
 use terrane::{Database, DatabaseBuilder, ErrorKind, Session, Sizes};
 
 use crate::fixture::{self, refusal, run, try_run};
+use crate::workers::Site;
 
 /// Floats are multiples of a quarter, so that their sums are exact in any order.
 const COLUMNS: [(&str, &str); 11] = [
@@ -55,11 +56,18 @@ struct Pair {
 
 impl Pair {
     async fn new(builder: DatabaseBuilder, rows: usize) -> Self {
-        let database = builder
-            .threads(3.try_into().unwrap())
-            .open(":memory:")
-            .await
-            .unwrap();
+        Self::of(
+            builder
+                .threads(3.try_into().unwrap())
+                .open(":memory:")
+                .await
+                .unwrap(),
+            rows,
+        )
+        .await
+    }
+
+    async fn of(database: Database, rows: usize) -> Self {
         let (ours, mut stock) = (database.session(), database.session());
         let columns = COLUMNS
             .map(|(name, value)| format!("{value} AS {name}"))
@@ -75,6 +83,7 @@ impl Pair {
             "OPTIMIZE",
             "DELETE FROM t WHERE id % 17 = 4",
             "SET terrane.own_operators = false",
+            "SET terrane.local_rows = 1000000",
         ] {
             run(&mut stock, sql).await;
         }
@@ -408,6 +417,19 @@ async fn joins_are_datafusions() {
         pair.join().await;
     }
     pair.assert_planned(&["[Full]", "[Left]", "[Right]", "Semi]", "Anti]", "Mark]"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn workers_give_what_datafusion_gives_alone() {
+    let site = Site::with_workers(100);
+    let mut pair = Pair::of(site.open(fixture::small()).await, 900).await;
+    for _ in 0..rounds(40) {
+        pair.group().await;
+        pair.formula().await;
+        pair.window().await;
+        pair.join().await;
+    }
+    pair.assert_planned(&["GroupExec", "WindowExec", "JoinExec", "sent by hash"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -8,6 +8,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use crate::fixture::{outcome, printed, terrane};
+use crate::workers::BUCKET;
 
 const KEYS: [(&str, &str); 2] = [
     ("AWS_ACCESS_KEY_ID", "test"),
@@ -21,14 +22,15 @@ struct Server {
 }
 
 impl Server {
-    fn start() -> Self {
+    fn start(first_port: u16) -> Self {
         // Each service also takes its port plus 10,000.
         let is_free = |port: &u16| {
             [*port, port + 10_000]
                 .iter()
                 .all(|&p| TcpListener::bind(("127.0.0.1", p)).is_ok())
         };
-        let mut ports = (9400..9900).filter(is_free);
+        // Two tests may look at once.
+        let mut ports = (first_port..first_port + 250).filter(is_free);
         let services =
             ["master", "volume", "filer", "s3"].map(|service| (service, ports.next().unwrap()));
         let folder = tempfile::tempdir().unwrap();
@@ -86,9 +88,13 @@ impl Server {
 
     /// Always with keys and an endpoint, so that the client asks nothing of any other address.
     fn terrane(&self, database: &str) -> Command {
-        let mut command = terrane(database);
+        self.reaching(terrane(database))
+    }
+
+    fn reaching(&self, mut command: Command) -> Command {
         command
             .env_clear()
+            .env("PATH", std::env::var_os("PATH").unwrap())
             .envs(KEYS)
             .env("AWS_ENDPOINT", &self.endpoint)
             .env("AWS_ALLOW_HTTP", "true");
@@ -105,7 +111,7 @@ impl Drop for Server {
 #[test]
 #[ignore = "needs SeaweedFS"]
 fn a_database_on_s3_behaves_as_one_in_a_folder() {
-    let (server, folder) = (Server::start(), tempfile::tempdir().unwrap());
+    let (server, folder) = (Server::start(9400), tempfile::tempdir().unwrap());
     let (url, local) = ("s3://bucket/fleet/db", folder.path().to_str().unwrap());
     let totals = "SELECT count(*), sum(n), max(note) FROM t";
     let many_commits =
@@ -164,4 +170,21 @@ fn a_database_on_s3_behaves_as_one_in_a_folder() {
             .args(["-c", totals]),
     );
     assert!(status == 1 && errors.contains(url), "{errors}");
+}
+
+/// The keys come from the environment, so the tests are run again in a process that has them.
+#[test]
+#[ignore = "needs SeaweedFS"]
+fn workers_share_a_bucket_as_they_do_a_folder() {
+    let server = Server::start(9650);
+    let mut tests = server.reaching(Command::new(std::env::current_exe().unwrap()));
+    let (status, report, errors) = outcome(
+        tests
+            .env(BUCKET, "s3://bucket")
+            .args(["on_workers", "--test-threads=1"]),
+    );
+    assert!(
+        status == 0 && report.contains("tpcds_gives"),
+        "{report}{errors}"
+    );
 }

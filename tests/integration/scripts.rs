@@ -1,4 +1,4 @@
-//! Runs every script in `tests/sql` three ways, which must give the same answers.
+//! Runs every script in `tests/sql` four ways, which must give the same answers.
 //!
 //! An error is matched as its SQLSTATE, a space, and its message.
 
@@ -9,28 +9,32 @@ use tempfile::TempDir;
 use terrane::{Database, Session};
 
 use crate::fixture::{self, copy_folder};
+use crate::workers::Site;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Way {
+#[derive(Clone, Copy)]
+enum Way<'a> {
     AsWritten,
     /// With tiny segments and no cache, and OPTIMIZE after every statement.
     Optimized,
     /// With the files copied from under the open database after every statement, as a kill would leave them.
     Killed,
+    /// With every scan of a row or more on workers.
+    Divided(&'a Site),
 }
 
-struct Connection {
-    way: Way,
+struct Connection<'a> {
+    way: Way<'a>,
     session: Session,
     folder: TempDir,
 }
 
-impl Connection {
-    async fn open(way: Way, folder: TempDir) -> Self {
+impl<'a> Connection<'a> {
+    async fn open(way: Way<'a>, folder: TempDir) -> Self {
         let builder = match way {
             Way::AsWritten => Database::builder(),
             Way::Optimized => fixture::small().cache_size(0),
             Way::Killed => Database::builder().background(false),
+            Way::Divided(site) => site.builder(fixture::small()),
         };
         let session = builder.open(folder.path()).await.unwrap().session();
         Self {
@@ -59,7 +63,7 @@ impl Connection {
 struct Failure(terrane::Error);
 
 #[async_trait::async_trait]
-impl AsyncDB for Connection {
+impl AsyncDB for Connection<'_> {
     type Error = Failure;
     type ColumnType = DefaultColumnType;
 
@@ -67,7 +71,7 @@ impl AsyncDB for Connection {
         let output = self.statement(sql).await.map_err(Failure);
         match self.way {
             _ if self.session.in_transaction() => {}
-            Way::AsWritten => {}
+            Way::AsWritten | Way::Divided(_) => {}
             Way::Optimized => drop(fixture::run(&mut self.session, "OPTIMIZE").await),
             Way::Killed => {
                 let copy = tempfile::tempdir().unwrap();
@@ -81,7 +85,7 @@ impl AsyncDB for Connection {
     async fn shutdown(&mut self) {}
 }
 
-async fn run_scripts(way: Way) {
+async fn run_scripts(way: Way<'_>) {
     let (mut failures, mut records) = (Vec::new(), 0);
     for script in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sql")).unwrap() {
         let connect = || async { Ok(Connection::open(way, tempfile::tempdir().unwrap()).await) };
@@ -111,4 +115,9 @@ async fn optimized_after_every_statement() {
 #[tokio::test(flavor = "multi_thread")]
 async fn killed_after_every_statement() {
     run_scripts(Way::Killed).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn divided_among_workers() {
+    run_scripts(Way::Divided(&Site::with_workers(0))).await;
 }

@@ -7,6 +7,7 @@ use terrane::datafusion::prelude::{SessionConfig, SessionContext};
 use terrane::{Database, Session};
 
 use crate::fixture::{self, run};
+use crate::workers::Site;
 
 /// `kinds` is 1 for points, 2 for polygons and 3 for anything. Some are NULL or empty.
 fn shape(chance: &mut StdRng, kinds: u32, east: f64) -> String {
@@ -117,12 +118,17 @@ const JOINS: [&str; 8] = [
 
 #[tokio::test(flavor = "multi_thread")]
 async fn indexed_joins_equal_nested_loops() {
+    compare_with_nested_loops(&Site::alone()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn indexed_joins_equal_nested_loops_on_workers() {
+    compare_with_nested_loops(&Site::with_workers(45)).await;
+}
+
+async fn compare_with_nested_loops(site: &Site) {
     let mut chance = StdRng::seed_from_u64(1);
-    let database = fixture::small()
-        .background(false)
-        .open(":memory:")
-        .await
-        .unwrap();
+    let database = site.open(fixture::small().background(false)).await;
     let (mut session, plain, mut matches) = (database.session(), nested_loops(&database), 0);
     run(&mut session, "SET datafusion.execution.batch_size = 50").await;
     // The last two lie across the antimeridian.
@@ -161,12 +167,22 @@ async fn indexed_joins_equal_nested_loops() {
         }
     }
     assert!(matches > 10_000, "{matches}");
+    site.assert_shared(&mut session, "rows_scanned").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn nearest_neighbours_are_as_near_as_sorting_finds() {
+    compare_with_sorting(&Site::alone()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nearest_neighbours_are_as_near_as_sorting_finds_on_workers() {
+    compare_with_sorting(&Site::with_workers(10)).await;
+}
+
+async fn compare_with_sorting(site: &Site) {
     let mut chance = StdRng::seed_from_u64(2);
-    let mut session = Database::open(":memory:").await.unwrap().session();
+    let mut session = site.open(fixture::small()).await.session();
     for (kinds, sizes) in [([1, 1], [40, 150]), ([3, 3], [60, 40]), ([1, 2], [50, 3])] {
         create(&mut session, "a", sizes[0], (kinds[0], 170.0), &mut chance).await;
         create(&mut session, "b", sizes[1], (kinds[1], 170.0), &mut chance).await;

@@ -11,6 +11,7 @@ use crate::demo::Demo;
 use crate::output::Format;
 use crate::serve::Serve;
 use crate::tpcds::Tpcds;
+use crate::worker::Worker;
 
 /// A SQL engine whose tables rearrange their columns to fit your queries.
 ///
@@ -62,6 +63,8 @@ pub enum Command {
     Serve(Serve),
     /// Generate TPC-DS data, run its 99 queries, and show the layouts that they lead to
     Tpcds(Tpcds),
+    /// Do a share of the work of databases that are opened with --workers
+    Worker(Worker),
 }
 
 /// Which database to open, and with what resources.
@@ -71,6 +74,24 @@ pub struct Engine {
     #[arg(default_value = ":memory:")]
     pub database: PathBuf,
 
+    #[command(flatten)]
+    pub resources: Resources,
+
+    /// Share large statements among these workers, each a PORT on loopback or HOST:PORT; their password is in TERRANE_PASSWORD
+    #[arg(long, value_name = "ADDRESS,…", value_delimiter = ',')]
+    pub workers: Vec<String>,
+
+    /// The certificate of the authority that signed the workers' own, in PEM; needed off loopback
+    #[arg(long, value_name = "FILE", requires = "workers")]
+    pub workers_ca: Option<PathBuf>,
+
+    /// The most rows to scan, and subscriptions to hold, without the workers [default: 250000]
+    #[arg(long, value_name = "N", requires = "workers")]
+    pub local_rows: Option<usize>,
+}
+
+#[derive(Debug, Args)]
+pub struct Resources {
     /// Threads for queries [default: every core]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,

@@ -10,11 +10,13 @@ mod serve;
 mod shell;
 mod table;
 mod tpcds;
+mod worker;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use terrane::cluster::Cluster;
 use terrane::{Database, ErrorKind};
 
 use self::arguments::{Arguments, Command, Engine, Source};
@@ -44,16 +46,23 @@ fn main() -> ExitCode {
     let engine = match &arguments.command {
         Some(Command::Tpcds(tpcds)) => &tpcds.engine,
         Some(Command::Serve(serve)) => &serve.engine,
-        Some(Command::Demo(_)) | None => &arguments.engine,
+        Some(Command::Demo(_) | Command::Worker(_)) | None => &arguments.engine,
     };
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    let threads = engine
+    let resources = match &arguments.command {
+        Some(Command::Worker(worker)) => &worker.resources,
+        _ => &engine.resources,
+    };
+    let threads = resources
         .threads
         .or_else(|| std::thread::available_parallelism().ok())
         .map_or(1, usize::from);
     runtime.worker_threads(
         threads
-            + if matches!(arguments.command, Some(Command::Serve(_))) {
+            + if matches!(
+                arguments.command,
+                Some(Command::Serve(_) | Command::Worker(_))
+            ) {
                 serve::SPARE_THREADS
             } else {
                 0
@@ -82,12 +91,15 @@ fn main() -> ExitCode {
 
 /// Returns whether every statement succeeded.
 async fn run(arguments: &Arguments, engine: &Engine, sources: &[Source]) -> Result<bool> {
+    if let Some(Command::Worker(worker)) = &arguments.command {
+        return worker::run(worker).await;
+    }
     let database = open(engine).await?;
     let outcome = match &arguments.command {
         Some(Command::Demo(demo)) => demo::run(&database, demo).await,
         Some(Command::Tpcds(tpcds)) => tpcds::run(&database, tpcds).await,
         Some(Command::Serve(serve)) => serve::run(&database, serve).await,
-        None => {
+        Some(Command::Worker(_)) | None => {
             let mut runner = Runner::new(database.session(), arguments);
             match sources {
                 [] if io::stdin().is_terminal() => {
@@ -107,14 +119,26 @@ async fn run(arguments: &Arguments, engine: &Engine, sources: &[Source]) -> Resu
 
 async fn open(engine: &Engine) -> Result<Database> {
     let mut builder = Database::builder();
-    if let Some(threads) = engine.threads {
+    if let Some(threads) = engine.resources.threads {
         builder = builder.threads(threads);
     }
-    if let Some(limit) = engine.memory_limit {
+    if let Some(limit) = engine.resources.memory_limit {
         builder = builder.memory_limit(limit.as_u64());
     }
-    if let Some(size) = engine.cache_size {
+    if let Some(size) = engine.resources.cache_size {
         builder = builder.cache_size(size.as_u64());
+    }
+    if !engine.workers.is_empty() {
+        let password = serve::given_password()?
+            .with_context(|| format!("--workers needs their password in {}", serve::PASSWORD))?;
+        let mut cluster = Cluster::new(&engine.workers, password);
+        if let Some(authority) = &engine.workers_ca {
+            cluster = cluster.authority(authority);
+        }
+        if let Some(rows) = engine.local_rows {
+            cluster = cluster.local_rows(rows);
+        }
+        builder = builder.workers(cluster);
     }
     match builder.open(&engine.database).await {
         Err(error) if error.kind() == ErrorKind::InUse => anyhow::bail!(

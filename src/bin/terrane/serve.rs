@@ -12,7 +12,7 @@ use terrane::server::Server;
 
 use crate::arguments::Engine;
 
-const PASSWORD: &str = "TERRANE_PASSWORD";
+pub const PASSWORD: &str = "TERRANE_PASSWORD";
 const POSTGRES_PORT: &str = "5432";
 /// Threads besides those for queries, so that an urgent statement is read and started while they are all busy.
 pub const SPARE_THREADS: usize = 2;
@@ -54,7 +54,7 @@ pub struct Serve {
     stall_timeout: Option<u32>,
 }
 
-fn address(text: &str) -> Result<SocketAddr> {
+pub fn address(text: &str) -> Result<SocketAddr> {
     match text.trim_start_matches(':').parse() {
         Ok(port) => Ok((IpAddr::from(Ipv4Addr::LOCALHOST), port).into()),
         Err(_) => text
@@ -85,18 +85,23 @@ fn asked_to_stop() -> Result<impl Future<Output = ()>> {
     Ok(async { drop(tokio::signal::ctrl_c().await) })
 }
 
+pub fn given_password() -> Result<Option<String>> {
+    let given = std::env::var_os(PASSWORD).map(|given| {
+        given
+            .into_string()
+            .ok()
+            .with_context(|| format!("{PASSWORD} is not UTF-8"))
+    });
+    given.transpose()
+}
+
+pub fn new_password() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}
+
 pub async fn run(database: &Database, options: &Serve) -> Result<bool> {
-    let given = std::env::var_os(PASSWORD)
-        .map(|given| {
-            given
-                .into_string()
-                .ok()
-                .with_context(|| format!("{PASSWORD} is not UTF-8"))
-        })
-        .transpose()?;
-    let password = given
-        .clone()
-        .unwrap_or_else(|| uuid::Uuid::new_v4().simple().to_string());
+    let given = given_password()?;
+    let password = given.clone().unwrap_or_else(new_password);
     let mut server = options.allow_files.iter().fold(
         Server::new(database.clone(), &password),
         Server::allow_files,

@@ -174,7 +174,7 @@ async fn load(database: &Database, arguments: &Tpcds) -> Result<f64> {
                 .with_context(|| format!("cannot load {}", table.name))
         }
     });
-    let loads = loads.buffer_unordered(arguments.engine.threads.unwrap_or(cores).get());
+    let loads = loads.buffer_unordered(arguments.engine.resources.threads.unwrap_or(cores).get());
     let rows: usize = loads.try_collect::<Vec<_>>().await?.into_iter().sum();
     progress.finish_and_clear();
     writeln!(

@@ -7,13 +7,16 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::physical_expr::ScalarFunctionExpr;
 use datafusion::physical_expr::utils::{collect_columns, conjunction_opt};
 use itertools::Itertools;
-use terrane_spatial::standing::{Keywords, Matcher, NearestTest, SpatialTest};
+use terrane_spatial::standing::{
+    Dispatcher, Keywords, MatchRule, Matcher, NearestTest, SpatialTest,
+};
 use terrane_spatial::{Kind, SpatialType};
 
 use super::{Compiler, mark, not_incremental, types_of};
-use crate::Result;
 use crate::continuous::delta::{Codec, Expression};
 use crate::continuous::operators::{Filter, Index, Input, Join, KeyColumns, NearestJoin, Node};
+use crate::optimizer::Switches;
+use crate::{Result, workers};
 
 /// A join's conditions, from which the index takes those that it can test.
 struct Conditions {
@@ -233,10 +236,11 @@ impl Compiler<'_> {
         } else {
             test.swapped()
         };
-        let matcher = Matcher::new(
-            &test,
-            keywords.map_or(Keywords::All, |(wanted, _)| wanted),
-            self.state.config().target_partitions(),
+        let rule = MatchRule::new(&test, keywords.map_or(Keywords::All, |(wanted, _)| wanted));
+        let local_rows = Switches::of(self.state.config_options()).local_rows;
+        let matcher = Dispatcher::new(
+            Matcher::new(rule, self.state.config().target_partitions()),
+            workers::of(self.state).map(|workers| (workers.couriers(), local_rows)),
         );
         Ok(Index::Spatial(Box::new(matcher), subscriptions, Vec::new()))
     }

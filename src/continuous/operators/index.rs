@@ -6,7 +6,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field};
 use hashbrown::HashMap;
 use smallvec::SmallVec;
-use terrane_spatial::standing::{self, Matcher, Side};
+use terrane_spatial::standing::{self, Dispatcher, Side};
 
 use super::row_set::RowSet;
 use crate::Result;
@@ -102,7 +102,7 @@ pub(in crate::continuous) type Matches = Vec<Option<SmallVec<u32, 4>>>;
 pub(in crate::continuous) enum Index {
     Equality([ByKey; 2]),
     /// With the side of the subscriptions.
-    Spatial(Box<Matcher>, usize, Matches),
+    Spatial(Box<Dispatcher>, usize, Matches),
 }
 
 fn role(side: usize, subscriptions: usize) -> Side {
@@ -185,7 +185,7 @@ impl Index {
     /// Places among `keys`, each with a slot of the other side. One place's pairs are together. `slots` has
     /// those of the rows that are already there.
     pub(super) fn probe(
-        &self,
+        &mut self,
         side: usize,
         keys: &[&[u8]],
         slots: &[Option<u32>],

@@ -29,7 +29,7 @@ pub(super) struct Domain {
 }
 
 #[derive(Clone, Debug)]
-pub(in crate::optimizer) struct Estimate {
+pub(crate) struct Estimate {
     pub rows: f64,
     pub(super) columns: Vec<Domain>,
 }
@@ -111,7 +111,7 @@ fn guessed_share(condition: &Expr) -> f64 {
     }
 }
 
-pub(in crate::optimizer) struct Estimator<'a> {
+pub(crate) struct Estimator<'a> {
     state: &'a SessionState,
     samples: HashMap<TableId, Arc<Sample>>,
 }
@@ -122,7 +122,7 @@ impl<'a> Estimator<'a> {
     }
 
     /// The estimate for a node, given those of its inputs.
-    pub(super) fn node(&self, plan: &LogicalPlan, mut inputs: Vec<Estimate>) -> Estimate {
+    pub fn node(&self, plan: &LogicalPlan, mut inputs: Vec<Estimate>) -> Estimate {
         let width = plan.schema().fields().len();
         let mut estimate = match plan {
             LogicalPlan::TableScan(scan) => self.scan(scan),

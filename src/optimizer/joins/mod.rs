@@ -14,7 +14,7 @@ use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
 use terrane_store::{Snapshot, TableReader};
 
-pub(super) use self::estimate::Estimator;
+pub(crate) use self::estimate::{Estimate, Estimator};
 
 use super::survey::Survey;
 use crate::Result;
@@ -24,9 +24,12 @@ impl<'a> Estimator<'a> {
     pub async fn of(
         scans: &[(Scanned, TableReader)],
         state: &'a SessionState,
-        samples: &Samples,
         snapshot: &Snapshot,
     ) -> Result<Self> {
+        let samples = state
+            .config()
+            .get_extension::<Samples>()
+            .unwrap_or_default();
         let mut tables = HashMap::new();
         for (table, mentions) in scans.iter().into_group_map_by(|(scanned, _)| scanned.table) {
             let columns = mentions
@@ -41,7 +44,11 @@ impl<'a> Estimator<'a> {
         Ok(Self::new(state, tables))
     }
 
-    pub fn rearrange_joins(&self, mut plan: LogicalPlan, survey: &Survey) -> Result<LogicalPlan> {
+    pub(super) fn rearrange_joins(
+        &self,
+        mut plan: LogicalPlan,
+        survey: &Survey,
+    ) -> Result<LogicalPlan> {
         if survey.has_outer_join {
             plan = outer::narrow_outer_joins(plan)?;
         }

@@ -36,7 +36,7 @@ impl From<Error> for Status {
             Conflict | TransactionFailed => Code::Aborted,
             Cancelled => Code::Cancelled,
             DiskFull | OutOfMemory | TooManyConnections | TooComplex => Code::ResourceExhausted,
-            ShuttingDown | InUse => Code::Unavailable,
+            ShuttingDown | InUse | WorkerLost => Code::Unavailable,
             Io | Internal | OutcomeUnknown => Code::Internal,
             Damaged => Code::DataLoss,
             _ => Code::InvalidArgument,
@@ -95,7 +95,7 @@ pub(super) fn serve(listener: Listener, shared: Arc<Shared>) -> Result<impl Futu
         .max_concurrent_streams(2 * MOST_OPEN_RESULTS as u32)
         .http2_adaptive_window(Some(true));
     if let Some(identity) = &shared.identity {
-        let config = ServerTlsConfig::new().identity(identity.for_flight.clone());
+        let config = ServerTlsConfig::new().identity(identity.for_grpc.clone());
         server = server.tls_config(config).map_err(|cause| {
             ErrorKind::BadOption
                 .because(format!("the certificate cannot serve Flight SQL: {cause}"))

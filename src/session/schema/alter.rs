@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::Array;
 use arrow::datatypes::Schema;
-use datafusion::common::{DFSchema, TableReference};
-use datafusion::physical_expr::expressions::{Literal, col};
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::{ident, lit};
 use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 use sqlparser::ast::{ColumnDef, DataType, Expr, Ident};
@@ -15,6 +15,7 @@ use terrane_store::{Column, Constant, Origin, TableId};
 
 use super::columns::{cannot_fail, checked_names, release, rename_in_checks, succeed};
 use super::in_place::InPlace;
+use super::spread::Spread;
 use super::{Method, explanation};
 use crate::error::refuse;
 use crate::plan::plain_name;
@@ -22,7 +23,7 @@ use crate::session::create::{add_constraint, check_new_name, storable};
 use crate::session::dispatch::Execution;
 use crate::session::write::evaluate;
 use crate::session::{Rows, options};
-use crate::table::{find_column, folded, rows_of, stored_name};
+use crate::table::{find_column, rows_of, stored_name};
 use crate::{ErrorKind, Result, types};
 
 impl Execution<'_> {
@@ -50,13 +51,15 @@ impl Execution<'_> {
                     self.remove_with_dependents(&view)?;
                 }
             }
-            let mut converting = self.alteration(id, alteration)?.plan(self)?;
+            let mut converting = self
+                .alteration(id, alteration)?
+                .plan(self.planner(), &self.adoptions)?;
             if converting.method > Method::Catalog
                 && self.prepare_once(id, false, &mut is_prepared).await?
             {
                 converting = self
                     .alteration(self.still_there(id, &name)?, alteration)?
-                    .plan(self)?;
+                    .plan(self.planner(), &self.adoptions)?;
             }
             self.check_dependents(id, &converting.after).await?;
             method = method.max(converting.method);
@@ -66,7 +69,8 @@ impl Execution<'_> {
                     .after
                     .is_same_as(self.transaction.reader(id).table().definition())
             {
-                converting.run(self, &migrating).await?;
+                let spread = Spread::of(self, None)?;
+                converting.run(self, spread.as_ref(), &migrating).await?;
             }
             if let Some(settings) = settings_of(alteration) {
                 self.apply_layout_option(id, &settings)?;
@@ -99,7 +103,9 @@ impl Execution<'_> {
                 self.request,
                 self.trace,
             );
-            let converting = preview.alteration(id, alteration)?.plan(&preview)?;
+            let converting = preview
+                .alteration(id, alteration)?
+                .plan(preview.planner(), &self.adoptions)?;
             if !matches!(alteration, Alteration::DropColumn { cascade: true, .. }) {
                 preview.check_dependents(id, &converting.after).await?;
             }
@@ -236,17 +242,17 @@ impl Execution<'_> {
         let default = match &column.default {
             Some(default) => self
                 .planner()
-                .expression(terrane_sql::parse_expression(default)?, &DFSchema::empty())?,
-            None => Arc::new(Literal::new(ScalarValue::Null)),
+                .logical_expression(terrane_sql::parse_expression(default)?, &DFSchema::empty())?,
+            None => lit(ScalarValue::Null),
         };
         column.origin = Some(Origin::Null);
         // What is left of a default once constants are folded is different in each row.
-        let is_null = default
-            .downcast_ref::<Literal>()
-            .map(|constant| constant.value().is_null());
-        match is_null {
+        match default.as_literal().map(ScalarValue::is_null) {
             Some(true) if column.nullable && !has_constraint => {}
             Some(false) if !has_constraint => {
+                let default = self
+                    .state
+                    .create_physical_expr(default, &DFSchema::empty())?;
                 let (value, from) = (
                     evaluate(&default, &rows_of(Vec::new(), 1)?)?,
                     default.return_field(&Schema::empty())?,
@@ -301,19 +307,16 @@ impl Execution<'_> {
         if using.is_none() && !change.verifies_checks && cannot_fail(old, &new) {
             new.origin = Some(Origin::Cast(Arc::new(old.clone())));
         } else {
-            let schema = folded(before.schema());
+            let schema = InPlace::schema_of(before)?;
             let value = match using {
-                Some(using) => self.planner().expression(
-                    using.clone(),
-                    &DFSchema::try_from_qualified_schema(
-                        TableReference::bare(before.name.to_lowercase()),
-                        &schema,
-                    )?,
-                )?,
-                None => col(schema.field(place).name(), &schema)?,
+                Some(using) => self.planner().logical_expression(using.clone(), &schema)?,
+                None => ident(schema.field(place).name()),
             };
             // Types that do not go together are refused even if the table is empty.
-            let from = value.return_field(&schema)?;
+            let from = self
+                .state
+                .create_physical_expr(value.clone(), &schema)?
+                .return_field(schema.as_arrow())?;
             let assigned = types::assign(
                 &arrow::array::new_empty_array(from.data_type()),
                 &from,

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::{DFSchema, TableReference};
+use datafusion::execution::TaskContext;
+use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::expressions::col;
 use datafusion::physical_expr::utils::reassign_expr_columns;
 use datafusion::physical_plan::filter::FilterExec;
@@ -14,14 +17,19 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use terrane_spatial::SpatialType;
-use terrane_store::{ColumnId, Conversion, Definition, TableId};
+use terrane_store::{ColumnId, Conversion, Definition, Outwork, TableId, TableReader};
 
 use super::Method;
+use super::errands::{Converted, Orders, Work, unpacked};
+use super::spread::Spread;
+use crate::error::refuse;
 use crate::history::Migrating;
-use crate::migrate::{Expression, Merge, Plan, SegmentRows, converter};
+use crate::migrate::{Merge, Plan, SegmentRows, converter};
+use crate::plan::Planner;
 use crate::session::dispatch::Execution;
-use crate::session::write::{Target, columns_in};
+use crate::session::write::{Adoptions, Target, columns_in};
 use crate::table::{ADDRESS_COLUMN, folded, rows_of};
+use crate::workers::Job;
 use crate::{Result, types};
 
 /// Its expressions are on the old columns, named in lower case.
@@ -30,9 +38,9 @@ pub(super) struct InPlace {
     pub before: Arc<Definition>,
     pub after: Definition,
     /// New columns, and how they are computed.
-    pub values: Vec<(ColumnId, Expression)>,
+    pub values: Vec<(ColumnId, Expr)>,
     /// Rows that do not pass are deleted.
-    pub conditions: Vec<Expression>,
+    pub conditions: Vec<Expr>,
     /// Each with its merged input.
     pub merges: Vec<(Merge, Plan)>,
     /// Old columns whose values must be shown to fit their new rules.
@@ -47,6 +55,9 @@ pub(super) struct Converting {
     pub method: Method,
     /// `None` if only the catalog changes.
     work: Option<(Plan, Fit)>,
+    /// For workers: the same work, its expressions, and its merges.
+    orders: (Work, Vec<Expr>),
+    merges: Vec<(Arc<Merge>, Plan)>,
 }
 
 /// Fits what the plan gives to the new columns' rules.
@@ -75,7 +86,16 @@ impl InPlace {
         }
     }
 
-    pub fn plan(self, execution: &Execution) -> Result<Converting> {
+    /// The columns that its expressions can name.
+    pub fn schema_of(before: &Definition) -> Result<DFSchema> {
+        let name = TableReference::bare(before.name.to_lowercase());
+        Ok(DFSchema::try_from_qualified_schema(
+            name,
+            &folded(before.schema()),
+        )?)
+    }
+
+    pub fn plan(self, planner: Planner<'_>, adoptions: &Arc<Adoptions>) -> Result<Converting> {
         let Self {
             table,
             before,
@@ -86,9 +106,35 @@ impl InPlace {
             verified,
             verifies_checks,
         } = self;
-        let preview = execution.transaction.preview(table, after.clone())?;
-        let target = execution.target_of(preview.reader(table))?;
-        target.check_defaults(execution.planner())?;
+        let preview = planner.transaction.preview(table, after.clone())?;
+        let target = Target::new(preview.reader(table), planner, adoptions)?;
+        target.check_defaults(planner)?;
+        let work = Work::Convert {
+            after: Box::new(after.clone()),
+            computed: values.iter().map(|(id, _)| *id).collect(),
+            verified: verified.clone(),
+            verifies_checks,
+        };
+        let orders = (
+            work,
+            values
+                .iter()
+                .map(|(_, value)| value)
+                .chain(&conditions)
+                .cloned()
+                .collect(),
+        );
+        let merges = merges
+            .into_iter()
+            .map(|(merge, input)| (Arc::new(merge), input))
+            .collect_vec();
+        let schema = Self::schema_of(&before)?;
+        let physical = |expression| planner.state.create_physical_expr(expression, &schema);
+        let values: Vec<_> = values
+            .into_iter()
+            .map(|(id, value)| physical(value).map(|value| (id, value)))
+            .try_collect()?;
+        let conditions: Vec<_> = conditions.into_iter().map(physical).try_collect()?;
 
         let merged = merges
             .iter()
@@ -117,6 +163,8 @@ impl InPlace {
                 after,
                 method: Method::Catalog,
                 work: None,
+                orders,
+                merges,
             });
         }
 
@@ -174,8 +222,8 @@ impl InPlace {
             .collect::<Result<_>>()?;
         projected.push((col(ADDRESS_COLUMN, &schema)?, ADDRESS_COLUMN.to_owned()));
         plan = Arc::new(ProjectionExec::try_new(projected, plan)?);
-        for (merge, input) in merges {
-            plan = merge.plan(input, plan);
+        for (merge, input) in &merges {
+            plan = merge.clone().plan(input.clone(), plan);
         }
 
         let method = if outputs.is_empty() {
@@ -197,11 +245,30 @@ impl InPlace {
             after,
             method,
             work: Some((plan, fit)),
+            orders,
+            merges,
         })
     }
 }
 
 impl Fit {
+    fn conversion(
+        self: &Arc<Self>,
+        plan: Plan,
+        context: Arc<TaskContext>,
+        stack_bytes: usize,
+        progress: Arc<AtomicU64>,
+    ) -> Conversion {
+        let fit = self.clone();
+        Conversion {
+            inputs: self.inputs.clone(),
+            outputs: self.outputs.clone(),
+            threads: context.session_config().target_partitions(),
+            convert: converter(plan, context, stack_bytes, move |batch| fit.fit(batch)),
+            progress,
+        }
+    }
+
     /// The outputs and the addresses.
     fn fit(&self, batch: RecordBatch) -> Result<Vec<ArrayRef>> {
         let definition = self.target.definition();
@@ -271,7 +338,29 @@ impl Converting {
         )
     }
 
-    pub async fn run(self, execution: &mut Execution<'_>, migrating: &Migrating) -> Result<()> {
+    /// A worker's part.
+    pub async fn run_on_excerpt(
+        self,
+        table: &TableReader,
+        context: Arc<TaskContext>,
+    ) -> Result<Converted> {
+        let Some((plan, fit)) = self.work else {
+            refuse!(Internal, "a worker was asked to change a catalog");
+        };
+        let fit = Arc::new(fit);
+        let segments = table
+            .convert(self.after, fit.conversion(plan, context, 0, Arc::default()))
+            .await?;
+        let srids = fit.srids.lock().clone();
+        Ok(Converted { segments, srids })
+    }
+
+    pub async fn run(
+        self,
+        execution: &mut Execution<'_>,
+        spread: Option<&Spread>,
+        migrating: &Migrating,
+    ) -> Result<()> {
         let Some((plan, fit)) = self.work else {
             return Ok(execution
                 .transaction
@@ -279,41 +368,56 @@ impl Converting {
                 .await?);
         };
         // With no rows first, which reads the merged inputs even if the table is empty.
-        let context = execution.task_context();
+        let (context, reader) = (
+            execution.task_context(),
+            execution.transaction.reader(self.table),
+        );
         plan.execute(0, context.clone())?.try_next().await?;
-
-        let rows = execution
-            .transaction
-            .reader(self.table)
-            .table()
-            .undeleted_rows();
         migrating
             .total_rows
-            .fetch_add(rows as u64, Ordering::Relaxed);
-        let (fit, stack_bytes) = (Arc::new(fit), execution.request.stack_bytes);
-        let conversion = Conversion {
-            inputs: fit.inputs.clone(),
-            outputs: fit.outputs.clone(),
-            convert: converter(plan, context, stack_bytes, {
-                let fit = fit.clone();
-                move |batch| fit.fit(batch)
-            }),
-            threads: execution.state.config().target_partitions(),
-            progress: migrating.rows.clone(),
-        };
+            .fetch_add(reader.table().undeleted_rows() as u64, Ordering::Relaxed);
+
+        let (mut by_workers, mut outwork) = (Vec::new(), None);
+        if let Some(spread) = spread
+            && let Some((merges, batches)) = spread.merged_inputs(&self.merges).await?
+        {
+            outwork = Some(reader.begin_outwork());
+            let orders = Orders {
+                merges,
+                names: Vec::new(),
+                work: self.orders.0,
+            };
+            let errand = orders.errand(&reader, &execution.transaction, self.orders.1, batches);
+            for report in spread
+                .run(Job::OnSegments(errand, fit.inputs.clone()))
+                .await?
+                .unwrap_or_default()
+            {
+                let Converted { segments, srids } = unpacked(report.first())?;
+                execution
+                    .adoptions
+                    .note_all(self.table, fit.target.definition(), &srids)?;
+                fit.srids.lock().extend(srids);
+                by_workers.push(segments);
+            }
+        }
+        let fit = Arc::new(fit);
+        let conversion = fit.conversion(
+            plan,
+            context,
+            execution.request.stack_bytes,
+            migrating.rows.clone(),
+        );
         execution
             .transaction
-            .migrate(self.table, self.after, Some(conversion))
+            .migrate(self.table, self.after, Some((conversion, by_workers)))
             .await?;
+        outwork.into_iter().for_each(Outwork::finish);
 
         fit.is_settled.store(true, Ordering::Relaxed);
-        for (&place, &srid) in fit.srids.lock().iter() {
-            execution.adoptions.note(
-                (self.table, place),
-                fit.target.definition().schema().field(place),
-                srid,
-            )?;
-        }
+        execution
+            .adoptions
+            .note_all(self.table, fit.target.definition(), &fit.srids.lock())?;
         execution.adoptions.apply(&mut execution.transaction)
     }
 }

@@ -12,10 +12,11 @@ use terrane_store::{Column, Definition, Origin, Table};
 use super::columns::{checked_names, release, rename_in_checks, succeed};
 use super::in_place::InPlace;
 use super::rewrite::{Arrangement, NewRows};
+use super::spread::Spread;
 use super::{Method, explanation};
 use crate::error::refuse;
 use crate::files::unique_names;
-use crate::migrate::{Added, Merge, Plan, RowWise};
+use crate::migrate::{Added, Merge, MergeRules, Plan, RowWise};
 use crate::plan::{Planned, plain_name};
 use crate::session::Rows;
 use crate::session::create::add_column;
@@ -75,16 +76,26 @@ impl Execution<'_> {
             }
         };
 
+        let spread = Spread::of(self, migrate.mode)?;
+        if let Some(spread) = &spread {
+            let query = if let Route::NewRows(rows) = &route {
+                Some(&rows.source.0)
+            } else {
+                None
+            };
+            spread.check_mode(self, migrate, query).await?;
+        }
         let method = match (route, &migrating) {
             (Route::NewRows(rows), None) => {
                 return Ok(explanation(&[rows.explain(self, &arrangement)?]));
             }
             (Route::NewRows(rows), Some(migrating)) => rows
-                .run(self, &arrangement, migrating)
+                .run(self, &arrangement, spread.as_ref(), migrating)
                 .await
                 .map(|()| Method::Segments)?,
             (Route::InPlace(change), None) => {
-                let (table, converting) = (change.table, change.plan(self)?);
+                let (table, converting) =
+                    (change.table, change.plan(self.planner(), &self.adoptions)?);
                 let mut steps = vec![converting.explain()];
                 steps.extend(
                     self.explain_rewrite(table, converting.after, &arrangement)
@@ -93,10 +104,11 @@ impl Execution<'_> {
                 return Ok(explanation(&steps));
             }
             (Route::InPlace(change), Some(migrating)) => {
-                let (table, converting) = (change.table, change.plan(self)?);
+                let (table, converting) =
+                    (change.table, change.plan(self.planner(), &self.adoptions)?);
                 let method = converting.method;
-                converting.run(self, migrating).await?;
-                self.rewrite(table, &arrangement, migrating)
+                converting.run(self, spread.as_ref(), migrating).await?;
+                self.rewrite(table, &arrangement, spread.as_ref(), migrating)
                     .await?
                     .unwrap_or(method)
             }
@@ -123,7 +135,11 @@ impl Execution<'_> {
             return Ok(Route::InPlace(Box::new(change)));
         }
 
-        let (mut plan, names) = self.input_plan(planned).await?;
+        let (mut plan, names) = self.input_plan(planned.clone()).await?;
+        let source = (
+            planned,
+            names.iter().map(|name| name.to_lowercase()).collect(),
+        );
         let mut after = target.as_ref().map_or_else(
             || Definition::new(name, Vec::new()),
             |target| without_columns(target.definition()),
@@ -132,8 +148,12 @@ impl Execution<'_> {
             add_column(&mut after, name, field)?;
         }
         let own = after.columns.len();
-        for (merge, input) in self.merges(migrate, &mut after, false).await? {
-            plan = merge.plan(input, plan);
+        let merges = self.merges(migrate, &mut after, false).await?.into_iter();
+        let merges = merges
+            .map(|(merge, input)| (Arc::new(merge), input))
+            .collect_vec();
+        for (merge, input) in &merges {
+            plan = merge.clone().plan(input.clone(), plan);
         }
         if let Some(target) = &target {
             // No old row stays, so a column of the same name and type may keep its id, and its views.
@@ -160,6 +180,8 @@ impl Execution<'_> {
             merged: after.columns.len() - own,
             after,
             plan,
+            source,
+            merges,
         })))
     }
 
@@ -212,17 +234,16 @@ impl Execution<'_> {
                 None => {
                     let added = add_column(&mut change.after, name, field)?;
                     added.origin = Some(Origin::Null);
-                    change.values.push((
-                        added.id,
-                        self.planner().analyzed_expression(value, &schema)?,
-                    ));
+                    change
+                        .values
+                        .push((added.id, self.planner().fold(value, &schema)?));
                 }
             }
         }
         change.conditions = row_wise
             .conditions
             .into_iter()
-            .map(|condition| self.planner().analyzed_expression(condition, &schema))
+            .map(|condition| self.planner().fold(condition, &schema))
             .try_collect()?;
         Ok(Some(change))
     }
@@ -292,26 +313,21 @@ impl Execution<'_> {
                 );
                 column.default = default.map(|&(_, value)| terrane_sql::to_sql(value));
                 column.origin = are_added.then_some(Origin::Null);
-                let default = default
-                    .map(|&(_, value)| self.planner().expression(value.clone(), &DFSchema::empty()))
-                    .transpose()?;
                 added.push(Added {
                     place,
                     column: column.clone(),
-                    default,
                 });
             }
-            merges.push((
-                Merge::new(
-                    &after.name,
-                    &input,
-                    &matches,
-                    added,
-                    merge.is_inner,
-                    4 * self.engine.chunk_bytes,
-                )?,
-                input,
-            ));
+            let most_bytes = 4 * self.engine.chunk_bytes;
+            let rules = MergeRules::new(
+                &after.name,
+                &input,
+                &matches,
+                added,
+                merge.is_inner,
+                most_bytes,
+            )?;
+            merges.push((Merge::new(rules, self.planner())?, input));
         }
         Ok(merges)
     }

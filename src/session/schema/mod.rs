@@ -4,9 +4,11 @@
 mod alter;
 mod columns;
 mod dependents;
+mod errands;
 mod in_place;
 mod migrate;
 mod rewrite;
+mod spread;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -16,6 +18,7 @@ use datafusion::physical_plan::displayable;
 use itertools::Itertools;
 use terrane_store::{Migration, TableId};
 
+pub(crate) use self::errands::{Outcome, run_errand};
 use super::Rows;
 use super::dispatch::Execution;
 use crate::Result;

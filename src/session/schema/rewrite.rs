@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{UInt32Type, UInt64Type};
+use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::physical_expr::expressions::Column;
@@ -15,23 +16,29 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, execute_stream};
 use futures::TryStreamExt;
+use serde::{Deserialize, Serialize};
 use sqlparser::ast::{Expr, OrderByExpr};
-use terrane_spatial::SpatialType;
+use terrane_spatial::{SpatialType, Tiles};
 use terrane_sql::{Migrate, Spellings};
-use terrane_store::{Definition, OnConflict, SortKey, TableId, TableReader, Tiling};
+use terrane_store::{Definition, Loader, OnConflict, SortKey, TableId, TableReader, Tiling};
 
 use super::Method;
+use super::errands::{Rows, addresses_in};
+use super::spread::{Source, Spread};
 use crate::error::refuse;
-use crate::history::Migrating;
-use crate::migrate::{Divide, Plan};
+use crate::history::{Migrating, Trace};
+use crate::migrate::{Divide, Merge, Plan};
+use crate::plan::Planned;
 use crate::session::dispatch::Execution;
 use crate::table::{StoredTable, find_column, folded};
 use crate::{Result, types};
 
 /// SORT BY and DIVIDE BY, with columns given by place.
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Arrangement {
-    sort_by: Vec<(usize, SortOptions)>,
-    divide_by: Option<usize>,
+    /// With whether each descends, and has its NULLs first.
+    sort_by: Vec<(usize, bool, bool)>,
+    pub divide_by: Option<usize>,
 }
 
 impl Arrangement {
@@ -47,10 +54,8 @@ impl Arrangement {
             let is_descending = key.options.asc == Some(false);
             Ok((
                 find_column(after, &spellings.of(name))?,
-                SortOptions::new(
-                    is_descending,
-                    key.options.nulls_first.unwrap_or(is_descending),
-                ),
+                is_descending,
+                key.options.nulls_first.unwrap_or(is_descending),
             ))
         };
         let divide_by = migrate
@@ -75,25 +80,37 @@ impl Arrangement {
         })
     }
 
-    fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.sort_by.is_empty() && self.divide_by.is_none()
     }
 
     /// With DIVIDE BY, the plan has one more column, last, with each row's tile.
-    fn plan(&self, mut plan: Plan, execution: &Execution) -> (Plan, Option<Arc<Divide>>) {
+    fn plan(&self, plan: Plan, execution: &Execution) -> (Plan, Option<Arc<Divide>>) {
+        self.plan_with(plan, None, execution.engine.chunk_bytes)
+    }
+
+    /// The same, on a worker, which is told the tiles.
+    pub fn plan_with(
+        &self,
+        mut plan: Plan,
+        tiles: Option<Tiles>,
+        chunk_bytes: usize,
+    ) -> (Plan, Option<Arc<Divide>>) {
         let (mut keys, mut divide) = (self.sort_by.clone(), None);
         if let Some(place) = self.divide_by {
-            keys.insert(0, (plan.schema().fields().len(), SortOptions::default()));
-            let (operator, divided) = Divide::plan(plan, place, execution.engine.chunk_bytes);
+            keys.insert(0, (plan.schema().fields().len(), false, true));
+            let (operator, divided) = Divide::plan(plan, place, tiles, chunk_bytes);
             (divide, plan) = (Some(operator), divided);
         }
         let schema = plan.schema();
-        let keys = keys.into_iter().map(|(place, options)| {
-            PhysicalSortExpr::new(
-                Arc::new(Column::new(schema.field(place).name(), place)),
-                options,
-            )
-        });
+        let keys = keys
+            .into_iter()
+            .map(|(place, is_descending, has_nulls_first)| {
+                PhysicalSortExpr::new(
+                    Arc::new(Column::new(schema.field(place).name(), place)),
+                    SortOptions::new(is_descending, has_nulls_first),
+                )
+            });
         let is_parallel = plan.output_partitioning().partition_count() > 1;
         if let Some(order) = LexOrdering::new(keys).filter(|_| !self.sort_by.is_empty()) {
             plan = Arc::new(SortExec::new(order.clone(), plan).with_preserve_partitioning(true));
@@ -111,7 +128,7 @@ impl Arrangement {
         &self,
         execution: &mut Execution,
         table: TableId,
-        divide: Option<Arc<Divide>>,
+        tiles: Option<Tiles>,
     ) -> Result<()> {
         let mut definition = execution
             .transaction
@@ -120,24 +137,33 @@ impl Arrangement {
             .definition()
             .edited();
         let ids = definition.column_ids();
-        let key = |&(place, options): &(usize, SortOptions)| SortKey {
+        let key = |&(place, is_descending, has_nulls_first): &(usize, bool, bool)| SortKey {
             column: ids[place],
-            is_descending: options.descending,
-            has_nulls_first: options.nulls_first,
+            is_descending,
+            has_nulls_first,
         };
         definition.sort_by = self.sort_by.iter().map(key).collect();
-        definition.tiling = self.divide_by.zip(divide).map(|(place, divide)| {
-            let tiles = divide.tiles();
-            Tiling {
-                column: ids[place],
-                extent: tiles.extent,
-                cuts: tiles.cuts,
-            }
+        definition.tiling = self.divide_by.zip(tiles).map(|(place, tiles)| Tiling {
+            column: ids[place],
+            extent: tiles.extent,
+            cuts: tiles.cuts,
         });
         Ok(execution.transaction.redefine_table(table, definition)?)
     }
 
-    fn take_tiles(&self, batch: &mut RecordBatch) -> Option<arrow::buffer::ScalarBuffer<u32>> {
+    pub async fn push(
+        &self,
+        loader: &mut Loader,
+        rows: RecordBatch,
+        tiles: Option<&[u32]>,
+    ) -> Result<()> {
+        Ok(match self.is_empty() {
+            true => loader.push(rows).await,
+            false => loader.push_arranged(rows, tiles).await,
+        }?)
+    }
+
+    pub fn take_tiles(&self, batch: &mut RecordBatch) -> Option<arrow::buffer::ScalarBuffer<u32>> {
         self.divide_by.map(|_| {
             batch
                 .remove_column(batch.num_columns() - 1)
@@ -153,6 +179,9 @@ pub(super) struct NewRows {
     pub table: Option<TableId>,
     pub after: Definition,
     pub plan: Plan,
+    /// For workers: the query that `plan` starts from, with the names that it gives its columns, and the merges.
+    pub source: (Planned, Vec<String>),
+    pub merges: Vec<(Arc<Merge>, Plan)>,
     /// How many of the columns, at the end, come from merges.
     pub merged: usize,
 }
@@ -175,6 +204,7 @@ impl NewRows {
         self,
         execution: &mut Execution<'_>,
         arrangement: &Arrangement,
+        spread: Option<&Spread>,
         migrating: &Migrating,
     ) -> Result<()> {
         let table = match self.table {
@@ -190,55 +220,77 @@ impl NewRows {
         };
         let target = execution.target(table)?;
         target.check_defaults(execution.planner())?;
-        let (mut feed, mut loader) = (
-            target.feed(execution.planner(), target.all_columns())?,
-            target.reader.loader().in_bulk(),
-        );
-        feed.fitted = self.merged;
-        let (plan, divide) = arrangement.plan(self.plan, execution);
-        let mut batches = execute_stream(plan, execution.task_context())?;
-        while let Some(mut batch) = batches.try_next().await? {
-            migrating
-                .rows
-                .fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
-            let tiles = arrangement.take_tiles(&mut batch);
-            match arrangement.is_empty() {
-                true => loader.push(feed.fit(&batch)?).await?,
-                false => {
-                    loader
-                        .push_arranged(feed.fit(&batch)?, tiles.as_deref())
-                        .await?
+        let source = Source {
+            planned: self.source.0,
+            names: self.source.1,
+            merges: &self.merges,
+            rows: Rows::New(self.merged),
+        };
+        let (staged, tiles) =
+            match Spread::write(spread, execution, source, &target.reader, arrangement).await? {
+                Some(written) => {
+                    let mut deliveries = Vec::new();
+                    for (part, _) in written.parts {
+                        migrating.rows.fetch_add(part.rows, Ordering::Relaxed);
+                        execution
+                            .adoptions
+                            .note_all(table, target.definition(), &part.srids)?;
+                        deliveries.push(part.delivery);
+                    }
+                    let staged = target.reader.accept(deliveries).await?;
+                    written.outwork.finish();
+                    (staged, written.tiles)
                 }
-            }
-        }
+                None => {
+                    let (mut feed, mut loader) = (
+                        target.feed(execution.planner(), target.all_columns())?,
+                        target.reader.loader().in_bulk(),
+                    );
+                    feed.fitted = self.merged;
+                    let (plan, divide) = arrangement.plan(self.plan, execution);
+                    let mut batches = execute_stream(plan, execution.task_context())?;
+                    while let Some(mut batch) = batches.try_next().await? {
+                        migrating
+                            .rows
+                            .fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
+                        let tiles = arrangement.take_tiles(&mut batch);
+                        arrangement
+                            .push(&mut loader, feed.fit(&batch)?, tiles.as_deref())
+                            .await?;
+                    }
+                    (loader.finish().await?, divide.map(|divide| divide.tiles()))
+                }
+            };
         execution
             .transaction
-            .insert(loader.finish().await?, OnConflict::Fail)
+            .insert(staged, OnConflict::Fail)
             .await?;
         if !arrangement.is_empty() {
-            arrangement.remember(execution, table, divide)?;
+            arrangement.remember(execution, table, tiles)?;
         }
         Ok(())
     }
 }
 
+/// All of a table's columns, and then the rows' addresses.
+fn everything_in(reader: TableReader) -> Result<Planned> {
+    let definition = reader.table().definition();
+    let (name, schema) = (
+        TableReference::bare(&*definition.name),
+        folded(definition.schema()),
+    );
+    // With a trace of its own, so that the scan does not count toward the table's layout.
+    let table = StoredTable::new(reader, schema, Trace::new(Arc::default())).with_addresses();
+    Ok(
+        LogicalPlanBuilder::scan(name, provider_as_source(Arc::new(table)), None)?
+            .build()?
+            .into(),
+    )
+}
+
 impl Execution<'_> {
-    /// All of a table's columns, and then the rows' addresses.
     async fn scan_of(&self, reader: TableReader) -> Result<Plan> {
-        let (name, schema) = (
-            reader.table().definition().name.clone(),
-            folded(reader.table().definition().schema()),
-        );
-        // With a trace of its own, so that the scan does not count toward the table's layout.
-        let table = StoredTable::new(reader, schema, crate::history::Trace::new(Arc::default()))
-            .with_addresses();
-        let planned: crate::plan::Planned = LogicalPlanBuilder::scan(
-            datafusion::common::TableReference::bare(name),
-            provider_as_source(Arc::new(table)),
-            None,
-        )?
-        .build()?
-        .into();
+        let planned = everything_in(reader)?;
         let names = planned.names.clone();
         self.planner().physical(planned, names).await
     }
@@ -267,6 +319,7 @@ impl Execution<'_> {
         &mut self,
         table: TableId,
         arrangement: &Arrangement,
+        spread: Option<&Spread>,
         migrating: &Migrating,
     ) -> Result<Option<Method>> {
         if arrangement.is_empty() {
@@ -277,27 +330,47 @@ impl Execution<'_> {
         migrating
             .total_rows
             .fetch_add(reader.table().undeleted_rows() as u64, Ordering::Relaxed);
-        let schema = reader.table().definition().schema().clone();
-        let (plan, divide) = arrangement.plan(self.scan_of(reader).await?, self);
-        let mut batches = execute_stream(plan, self.task_context())?;
-        while let Some(mut batch) = batches.try_next().await? {
-            migrating
-                .rows
-                .fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
-            let (tiles, addresses) = (
-                arrangement.take_tiles(&mut batch),
-                batch.remove_column(schema.fields().len()),
-            );
-            let rows = RecordBatch::try_new(schema.clone(), batch.columns().to_vec())?;
-            rewrite
-                .push(
-                    rows,
-                    addresses.as_primitive::<UInt64Type>().values(),
-                    tiles.as_deref(),
-                )
-                .await?;
-        }
-        arrangement.remember(self, table, divide)?;
+        let planned = everything_in(reader.clone())?;
+        let source = Source {
+            names: planned.names.clone(),
+            planned,
+            merges: &[],
+            rows: Rows::Own,
+        };
+        let tiles = match Spread::write(spread, self, source, &reader, arrangement).await? {
+            Some(written) => {
+                for (part, report) in written.parts {
+                    migrating.rows.fetch_add(part.rows, Ordering::Relaxed);
+                    rewrite.accept(part.delivery, addresses_in(&report)).await?;
+                }
+                written.outwork.finish();
+                written.tiles
+            }
+            None => {
+                let schema = reader.table().definition().schema().clone();
+                let (plan, divide) = arrangement.plan(self.scan_of(reader).await?, self);
+                let mut batches = execute_stream(plan, self.task_context())?;
+                while let Some(mut batch) = batches.try_next().await? {
+                    migrating
+                        .rows
+                        .fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
+                    let (tiles, addresses) = (
+                        arrangement.take_tiles(&mut batch),
+                        batch.remove_column(schema.fields().len()),
+                    );
+                    let rows = RecordBatch::try_new(schema.clone(), batch.columns().to_vec())?;
+                    rewrite
+                        .push(
+                            rows,
+                            addresses.as_primitive::<UInt64Type>().values(),
+                            tiles.as_deref(),
+                        )
+                        .await?;
+                }
+                divide.map(|divide| divide.tiles())
+            }
+        };
+        arrangement.remember(self, table, tiles)?;
         self.transaction.finish_rewrite(rewrite).await?;
         Ok(Some(Method::Segments))
     }

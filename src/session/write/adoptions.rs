@@ -31,6 +31,26 @@ impl Adoptions {
         }
     }
 
+    /// By place, for a statement that writes to one table.
+    pub fn srids(&self) -> BTreeMap<usize, i32> {
+        self.0
+            .lock()
+            .iter()
+            .map(|(&(_, place), adopted)| (place, adopted.srid))
+            .collect()
+    }
+
+    pub fn note_all(
+        &self,
+        table: TableId,
+        definition: &Definition,
+        srids: &BTreeMap<usize, i32>,
+    ) -> Result<()> {
+        srids.iter().try_for_each(|(&place, &srid)| {
+            self.note((table, place), definition.schema().field(place), srid)
+        })
+    }
+
     pub fn apply(&self, transaction: &mut Transaction) -> Result<()> {
         for ((table, place), adopted) in std::mem::take(&mut *self.0.lock()) {
             let definition = Definition::clone(transaction.reader(table).table().definition());

@@ -31,15 +31,24 @@ pub(in crate::session) struct Target {
 
 impl Execution<'_> {
     pub(in crate::session) fn target(&self, table: TableId) -> Result<Target> {
-        self.target_of(self.transaction.reader(table))
+        Target::new(
+            self.transaction.reader(table),
+            self.planner(),
+            &self.adoptions,
+        )
     }
+}
 
-    pub(in crate::session) fn target_of(&self, reader: TableReader) -> Result<Target> {
-        let planner = self.planner();
+impl Target {
+    pub fn new(
+        reader: TableReader,
+        planner: Planner<'_>,
+        adoptions: &Arc<Adoptions>,
+    ) -> Result<Self> {
         let mut target = Target {
             reader,
             checks: Vec::new(),
-            adoptions: self.adoptions.clone(),
+            adoptions: adoptions.clone(),
         };
         let definition = target.definition().clone();
         for check in &definition.checks {
@@ -53,9 +62,7 @@ impl Execution<'_> {
         }
         Ok(target)
     }
-}
 
-impl Target {
     pub fn id(&self) -> TableId {
         self.reader.table().id()
     }

@@ -164,6 +164,10 @@ pub(crate) async fn checkpoint(shared: &Arc<Shared>, tail_bytes: u64) -> Result<
 }
 
 pub(crate) async fn collect_garbage(shared: &Shared) -> Result<()> {
+    if let Some(before) = shared.garbage.strays_to_find() {
+        let found = shared.storage.list(crate::storage::DATA).await?;
+        shared.garbage.note_strays(before, found);
+    }
     let (due, newly_unused) = shared.garbage.due();
     if newly_unused {
         shared.cache.sweep();

@@ -11,6 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use hashbrown::HashMap;
 use itertools::Itertools;
 use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
 use super::{AddressedRows, Conversion};
@@ -46,6 +47,10 @@ struct Converted {
     batches: Vec<RecordBatch>,
 }
 
+/// What a worker made of some segments: for each, the rows left out, the new files and their decoded size.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ConvertedSegments(Vec<(SegmentId, Vec<u8>, Vec<DataFile>, usize)>);
+
 impl Step {
     pub fn new(before: Arc<Definition>, after: Arc<Definition>, conversion: Conversion) -> Self {
         Self {
@@ -54,6 +59,50 @@ impl Step {
             conversion,
             done: HashMap::new(),
         }
+    }
+
+    pub fn into_converted(self) -> ConvertedSegments {
+        let described = self.done.into_iter().map(|(id, converted)| {
+            let mut dropped = Vec::new();
+            converted
+                .dropped
+                .serialize_into(&mut dropped)
+                .expect("memory takes any bytes");
+            (id, dropped, converted.files, converted.decoded_bytes)
+        });
+        ConvertedSegments(described.collect())
+    }
+
+    /// Takes what a worker made of an excerpt of `table`.
+    pub async fn accept(
+        &mut self,
+        table: &TableReader,
+        converted: ConvertedSegments,
+    ) -> Result<()> {
+        for (id, dropped, files, decoded_bytes) in converted.0 {
+            let (Some(segment), Ok(dropped)) = (
+                table.table.segment(id),
+                RoaringBitmap::deserialize_from(&*dropped),
+            ) else {
+                return Err(Error::Encoding(format!(
+                    "a worker's account of segment {id} makes no sense"
+                )));
+            };
+            table.adopt(&files).await?;
+            self.conversion
+                .progress
+                .fetch_add(segment.undeleted_rows() as u64, Ordering::Relaxed);
+            let converted = Converted {
+                lineage: segment.lineage.clone(),
+                rows: segment.row_count,
+                dropped,
+                files,
+                decoded_bytes,
+                batches: Vec::new(),
+            };
+            self.done.insert(id, converted);
+        }
+        Ok(())
     }
 
     /// The rows of a segment that it has deleted.

@@ -17,6 +17,7 @@ use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::catch_up::CatchUp;
+pub use self::convert::ConvertedSegments;
 pub(crate) use self::convert::Step;
 use crate::change::{Change, TableChange};
 use crate::holds::Level;
@@ -54,6 +55,23 @@ pub struct Migration {
     pub bytes_written: u64,
 }
 
+impl TableReader {
+    /// A worker's part of [`Transaction::migrate`]: it converts every segment of an excerpt, all of them stored.
+    pub async fn convert(
+        &self,
+        definition: Definition,
+        conversion: Conversion,
+    ) -> Result<ConvertedSegments> {
+        let mut step = Step::new(
+            self.table.definition.clone(),
+            definition.finished(),
+            conversion,
+        );
+        step.run(self, |_| false).await?;
+        Ok(step.into_converted())
+    }
+}
+
 impl Transaction {
     /// Readies a table for a change that goes through its rows, and moves on to the newest commit. The
     /// transaction must have no changes. With `holds_writers`, no other commits rows there until it ends.
@@ -76,17 +94,21 @@ impl Transaction {
     }
 
     /// Gives a table any new definition. Its new columns have ids from [`Definition::new_column_id`], and get
-    /// their values from the conversion, or else from their origins. A new key is checked for repeats.
+    /// their values from the conversion, or else from their origins. A new key is checked for repeats. The
+    /// conversion leaves out the segments that workers have converted, as this transaction sees them.
     pub async fn migrate(
         &mut self,
         table: TableId,
         definition: Definition,
-        conversion: Option<Conversion>,
+        conversion: Option<(Conversion, Vec<ConvertedSegments>)>,
     ) -> Result<()> {
         let (before, after) = (self.reader(table), definition.finished());
-        if let Some(conversion) = conversion {
+        if let Some((conversion, by_workers)) = conversion {
             self.holds.push(self.shared.holds.hold(table, Level::Calm));
             let mut step = Step::new(before.table.definition.clone(), after.clone(), conversion);
+            for converted in by_workers {
+                step.accept(&before, converted).await?;
+            }
             for change in step.run(&before, |_| false).await?.0 {
                 self.apply(table, change)?;
             }

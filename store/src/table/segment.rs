@@ -47,6 +47,9 @@ pub(crate) struct Files {
     /// Whether the rows are in the order that the table asks for, or else in order of place.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub clustered: bool,
+    /// Its last tile, if a worker wrote it, and so it has only neighbouring ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tile: Option<u32>,
     pub files: Vec<DataFile>,
 }
 
@@ -73,6 +76,7 @@ impl Files {
             row_groups: self.row_groups.clone(),
             decoded_bytes: self.decoded_bytes,
             clustered: self.clustered,
+            tile: self.tile,
             files,
         }
     }
@@ -159,6 +163,16 @@ impl Segment {
     /// Whether its rows are in Parquet files, and not only in memory and the log.
     pub fn is_stored(&self) -> bool {
         self.files().is_some()
+    }
+
+    /// Its id, which it has for as long as its rows keep their positions.
+    pub fn id(&self) -> SegmentId {
+        self.id
+    }
+
+    /// One of its tiles, if it has only neighbouring ones.
+    pub fn tile(&self) -> Option<u32> {
+        self.files()?.tile
     }
 
     pub(crate) fn files(&self) -> Option<&Arc<Files>> {

@@ -52,6 +52,19 @@ impl Tail {
         )
     }
 
+    /// The same rows, with only the columns that pass `keep`.
+    pub fn narrowed(&self, keep: impl Fn(ColumnId) -> bool) -> Result<Self> {
+        let places: Vec<_> = (0..self.columns.len())
+            .filter(|&place| keep(self.columns[place]))
+            .collect();
+        let mut narrowed = self.clone();
+        narrowed.columns = places.iter().map(|&place| self.columns[place]).collect();
+        for batch in &mut narrowed.batches {
+            batch.rows = Arc::new(batch.rows.project(&places)?);
+        }
+        Ok(narrowed)
+    }
+
     /// Adds columns. `rows` has a row for each of the tail's, cut anywhere.
     pub fn extend(&mut self, columns: &[ColumnId], rows: &[RecordBatch]) -> Result<()> {
         let added = concat_batches(rows[0].schema_ref(), rows)?;

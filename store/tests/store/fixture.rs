@@ -161,7 +161,7 @@ pub async fn convert(transaction: &mut Transaction, table: TableId) -> Result<()
         progress: Arc::default(),
     };
     transaction
-        .migrate(table, definition, Some(conversion))
+        .migrate(table, definition, Some((conversion, Vec::new())))
         .await
 }
 

@@ -17,7 +17,9 @@ pub(crate) const MAX_MADE_VERTICES: usize = 1 << 24;
 pub(crate) type Coord = [f64; 2];
 
 /// The seven kinds of geometry, numbered as in WKB.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 #[allow(missing_docs)]
 pub enum Kind {
     Point = 1,
@@ -95,7 +97,19 @@ impl Kind {
 }
 
 /// Which of Z and M a geometry's vertices have.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 #[allow(missing_docs)]
 pub struct Dims {
     pub z: bool,

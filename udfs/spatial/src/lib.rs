@@ -41,14 +41,14 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 pub use self::column::{as_ewkb, as_geojson, as_text};
 pub use self::encoding::shp::shapes_of_shp;
 pub use self::error::{Error, Result};
-pub use self::functions::{reference, refuses_some_values};
+pub use self::functions::{PortableFunction, reference, refuses_some_values};
 pub use self::geometry::{Dims, Kind};
 pub use self::index::Bounds;
 pub use self::join::SpatialJoinExec;
 pub use self::places::{Tiles, order_by_place};
 pub use self::plan::{
     SpatialAnalyzer, SpatialTypes, analyze_expression, nearest_join, normalize_expression,
-    normalize_values,
+    normalize_values, probes_are_left,
 };
 pub use self::prune::BoxFilter;
 pub use self::types::{SpatialType, holds_spatial};

@@ -21,7 +21,7 @@ pub fn order_by_place(columns: &[&BinaryArray]) -> Vec<u32> {
 }
 
 /// Stretches of a Hilbert curve. NULL and empty geometries have the last tile to themselves.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Tiles {
     /// The bits of the least x and y, and of the greatest, of the box that the curve fills.
     pub extent: [u64; 4],

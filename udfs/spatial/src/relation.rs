@@ -180,7 +180,7 @@ impl Item<'_> {
 }
 
 /// How distances are measured.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Metric {
     Plane,
     Earth(Earth),
@@ -232,7 +232,7 @@ impl Metric {
 
 /// A test that can hold only between values whose boxes meet, once one is grown by [`Self::reach`].
 /// The one exception is that empty geometries are equal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Relation {
     Planar(Predicate),
     /// `Intersects`, `Covers` or `CoveredBy`.

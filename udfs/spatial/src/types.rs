@@ -18,7 +18,9 @@ const METADATA_KEY: &str = "ARROW:extension:metadata";
 const SUBTYPE_KEY: &str = "terrane:subtype";
 
 /// The type of a column of geometries or geographies.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct SpatialType {
     /// Whether edges are great circles, and measures are in metres.
     pub is_geography: bool,

@@ -54,7 +54,7 @@ pub(super) fn only_value(array: &ArrayRef) -> Result<ColumnarValue> {
 }
 
 /// A cast, which checks every value.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Convert {
     pub to: SpatialType,
     pub or_null: bool,
@@ -78,8 +78,8 @@ impl ScalarUDFImpl for Convert {
 }
 
 /// Gives values a field that differs from theirs only in its tags.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Retag(FieldRef);
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Retag(arrow_schema::FieldRef);
 
 impl Retag {
     pub fn call(field: Field, value: Expr) -> Expr {

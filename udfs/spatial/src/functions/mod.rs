@@ -12,6 +12,7 @@ mod edit;
 mod inspect;
 mod make;
 mod measure;
+mod portable;
 mod reference;
 mod relate;
 mod scalar;
@@ -25,6 +26,7 @@ use datafusion::logical_expr::ScalarUDF;
 pub(crate) use self::aggregates::{Aggregate, aggregates};
 use self::call::Call;
 pub(crate) use self::cluster::ClusterDbscan;
+pub use self::portable::PortableFunction;
 pub use self::reference::reference;
 pub(crate) use self::scalar::{Binding, Function, integer_of};
 pub(crate) use self::signature::Parameter;
@@ -35,7 +37,7 @@ use crate::relation::{Metric, Relation};
 type Kernel = Box<dyn Fn(&Call) -> Result<ArrayRef> + Send + Sync>;
 
 /// What planning needs to know of a form.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Role {
     Other,
     /// It parses its first argument, whose SRID is this one unless the argument is a constant.

@@ -24,7 +24,7 @@ pub(super) static ANY_ARGUMENTS: std::sync::LazyLock<Signature> =
 
 /// What a call's types decide. The analyzer fixes it in the plan, so that no answer depends on the
 /// optimizer keeping a field's tag.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Binding {
     form: usize,
     pub role: Role,

@@ -10,7 +10,7 @@ mod syntax;
 pub use self::analyzer::SpatialAnalyzer;
 pub use self::expressions::analyze_expression;
 pub(crate) use self::nearest::NearestPlanner;
-pub use self::nearest::nearest_join;
+pub use self::nearest::{nearest_join, probes_are_left};
 pub(crate) use self::sql::Operators;
 pub use self::sql::SpatialTypes;
 pub use self::syntax::{normalize_expression, normalize_values};

@@ -13,7 +13,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchemaRef, JoinConstraint, JoinType, NullEquality};
 use datafusion::error::Result;
 use datafusion::execution::context::QueryPlanner;
-use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
     Expr, Extension, Filter, Join, LogicalPlan, UserDefinedLogicalNodeCore,
 };
@@ -95,7 +95,7 @@ fn lower_conditions(plan: LogicalPlan, conditions: &mut Vec<Expr>) -> Result<Log
         return Ok(plan);
     };
     // Whether the probes are the left input, if the condition joins the two.
-    let probes_are_left = |condition: &Expr, join: &Join| {
+    let side_of_probes = |condition: &Expr, join: &Join| {
         let [probe, indexed] = operands(condition)?;
         [true, false].into_iter().find(|&left| {
             let (probes, others) = if left {
@@ -112,7 +112,7 @@ fn lower_conditions(plan: LogicalPlan, conditions: &mut Vec<Expr>) -> Result<Log
         .map_or_else(Vec::new, split_conjunction_owned);
     if join.join_type == JoinType::Inner {
         own.extend(
-            conditions.extract_if(.., |condition| probes_are_left(condition, &join).is_some()),
+            conditions.extract_if(.., |condition| side_of_probes(condition, &join).is_some()),
         );
         for input in [&mut join.left, &mut join.right] {
             *input = Arc::new(lower_conditions(input.as_ref().clone(), conditions)?);
@@ -120,7 +120,7 @@ fn lower_conditions(plan: LogicalPlan, conditions: &mut Vec<Expr>) -> Result<Log
     }
     let Some(left) = own
         .iter()
-        .find_map(|condition| probes_are_left(condition, &join))
+        .find_map(|condition| side_of_probes(condition, &join))
     else {
         return Ok(LogicalPlan::Join(Join {
             filter: conjunction(own),
@@ -238,6 +238,14 @@ pub fn nearest_join(node: &LogicalPlan) -> Option<&Join> {
         .as_any()
         .downcast_ref()
         .map(|NearestJoin(join)| join)
+}
+
+/// For a [`nearest_join`], whether it finds neighbours for the rows of its left input, among those of its right.
+pub fn probes_are_left(join: &Join) -> bool {
+    let mut conditions = join.filter.iter().flat_map(split_conjunction);
+    conditions.any(|condition| {
+        operands(condition).is_some_and(|[probe, _]| reads_only(probe, &join.left))
+    })
 }
 
 /// Turns the nodes back into joins for the planner that it wraps.

@@ -79,7 +79,7 @@ impl fmt::Display for Matrix {
 }
 
 /// A relation that holds only between geometries that share a point; empty ones that are equal aside.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Predicate {
     Intersects,
     Contains,

@@ -22,7 +22,7 @@ static SPHEROID: LazyLock<Geodesic> = LazyLock::new(Geodesic::wgs84);
 static SPHERE: LazyLock<Geodesic> = LazyLock::new(|| Geodesic::new(RADIUS, 0.0));
 
 /// What to measure on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Earth {
     Spheroid,
     Sphere,

@@ -48,11 +48,36 @@ impl Side {
 }
 
 /// Which of a subscription's keywords an object must have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[allow(missing_docs)]
 pub enum Keywords {
     All,
     Any,
+}
+
+/// When an object matches a subscription.
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+pub struct MatchRule {
+    relation: Relation,
+    pub(super) wanted: Keywords,
+}
+
+impl MatchRule {
+    /// For a join without keywords, want all of them and give none.
+    pub fn new(test: &SpatialTest, wanted: Keywords) -> Self {
+        Self {
+            relation: test.relation,
+            wanted,
+        }
+    }
+
+    /// For `ST_Intersects` in the plane.
+    pub fn intersecting(wanted: Keywords) -> Self {
+        Self {
+            relation: Relation::Planar(Predicate::Intersects),
+            wanted,
+        }
+    }
 }
 
 /// The long geometries of one side, by slot.
@@ -154,17 +179,8 @@ fn each_of<P: Send, T: Send>(
 }
 
 impl Matcher {
-    /// For a join without keywords, want all of them and give none.
-    pub fn new(test: &SpatialTest, wanted: Keywords, cores: usize) -> Self {
-        Self::on(test.relation, wanted, cores)
-    }
-
-    /// For `ST_Intersects` in the plane.
-    pub fn intersecting(wanted: Keywords, cores: usize) -> Self {
-        Self::on(Relation::Planar(Predicate::Intersects), wanted, cores)
-    }
-
-    fn on(relation: Relation, wanted: Keywords, cores: usize) -> Self {
+    /// With no rows.
+    pub fn new(MatchRule { relation, wanted }: MatchRule, cores: usize) -> Self {
         let cores = cores.clamp(1, 256);
         Self {
             relation,
@@ -177,6 +193,46 @@ impl Matcher {
             objects: Grid::default(),
             decoded: Default::default(),
         }
+    }
+
+    pub(super) fn rule(&self) -> MatchRule {
+        MatchRule {
+            relation: self.relation,
+            wanted: self.wanted,
+        }
+    }
+
+    pub(super) fn subscription_count(&self) -> usize {
+        self.cluster.len()
+    }
+
+    /// The slots of those that can match something.
+    pub(super) fn subscriptions(&self) -> Vec<u32> {
+        self.filings
+            .iter()
+            .positions(Option::is_some)
+            .map(|slot| slot as u32)
+            .collect()
+    }
+
+    pub(super) fn forget_subscriptions(&mut self) {
+        let empty = Self::new(self.rule(), self.workers.len());
+        (self.cluster, self.workers, self.filings, self.mentions) =
+            (empty.cluster, empty.workers, empty.filings, empty.mentions);
+        self.decoded[Side::Subscriptions as usize] = Decoded::default();
+    }
+
+    /// Meets those of all the rows that the row can match. `None` if there can be none.
+    pub(super) fn rectangle(&self, key: Key) -> Option<[f32; 4]> {
+        Some(flat(
+            &self
+                .entry(0, key, decode(key.geometry, &mut Slot::default()))?
+                .window,
+        ))
+    }
+
+    pub(super) fn hashes(&self, key: Key) -> impl Iterator<Item = u32> {
+        key.hashes(&self.hasher)
     }
 
     /// `None` if the row can match nothing.
@@ -372,30 +428,46 @@ impl Matcher {
 
     /// For rows of one side, the rows of the other that they match: a place among `keys`, then a slot.
     pub fn probe<'a>(&self, side: Side, keys: &[&'a [u8]], other: KeyOf<'a>) -> Vec<(u32, u32)> {
+        self.search(side, keys, other).0
+    }
+
+    /// Also gives, for each key, how many rows were examined.
+    pub(super) fn search<'a>(
+        &self,
+        side: Side,
+        keys: &[&'a [u8]],
+        other: KeyOf<'a>,
+    ) -> (Vec<(u32, u32)>, Vec<u32>) {
+        let mut examined = vec![0; keys.len()];
         if side == Side::Subscriptions && self.objects.len() == 0
             || side == Side::Objects && self.workers.iter().all(HashMap::is_empty)
         {
-            return Vec::new();
+            return (Vec::new(), examined);
         }
         let at_once = keys.len().div_ceil(self.workers.len()).max(ROWS_PER_THREAD);
         let found = each_of(
-            (0..).step_by(at_once).zip(keys.chunks(at_once)),
+            (0..)
+                .step_by(at_once)
+                .zip(keys.chunks(at_once).zip(examined.chunks_mut(at_once))),
             keys.len() > at_once,
-            |(first, keys)| {
+            |(first, (keys, examined))| {
                 let mut pairs = Vec::new();
-                for (first, keys) in (first..).step_by(BLOCK).zip(keys.chunks(BLOCK)) {
-                    let candidates = self.candidates(side, keys);
+                for (first, (keys, examined)) in (first..)
+                    .step_by(BLOCK)
+                    .zip(keys.chunks(BLOCK).zip(examined.chunks_mut(BLOCK)))
+                {
+                    let candidates = self.candidates(side, keys, examined);
                     let found = self.confirmed(side, keys, &candidates, other);
                     pairs.extend(found.into_iter().map(|(place, slot)| (first + place, slot)));
                 }
                 pairs
             },
         );
-        found.concat()
+        (found.concat(), examined)
     }
 
     /// The pairs whose boxes meet and whose signatures fit, in order of place.
-    fn candidates(&self, side: Side, keys: &[&[u8]]) -> Vec<(u32, u32)> {
+    fn candidates(&self, side: Side, keys: &[&[u8]], examined: &mut [u32]) -> Vec<(u32, u32)> {
         let (mut scratch, mut searches) = (Slot::default(), Vec::with_capacity(keys.len() * 8));
         for (place, key) in (0..).zip(keys.iter().map(|key| Key::new(key))) {
             let Some(own) = self.entry(place, key, decode(key.geometry, &mut scratch)) else {
@@ -418,7 +490,9 @@ impl Matcher {
         warm(searches.iter().map(|(grid, own)| (*grid, &own.window)));
         let mut pairs = Vec::new();
         for (grid, own) in &searches {
+            let examined = &mut examined[own.slot as usize];
             grid.search(&own.window, |entry| {
+                *examined += 1;
                 let (subscription, object) = side.in_roles(own, entry);
                 let may_match = match self.wanted {
                     Keywords::All => subscription.signature & !object.signature == 0,

@@ -4,13 +4,17 @@
 
 mod cluster;
 mod condition;
+mod dispatcher;
 mod grid;
 mod key;
 mod matcher;
 mod neighbours;
+mod shard;
 
 pub use self::cluster::{RtCluster, Rule};
 pub use self::condition::{NearestTest, SpatialTest};
+pub use self::dispatcher::{Couriers, Dispatcher};
 pub use self::key::keys;
-pub use self::matcher::{KeyOf, Keywords, Matcher, Side};
+pub use self::matcher::{KeyOf, Keywords, MatchRule, Matcher, Side};
 pub use self::neighbours::Neighbours;
+pub use self::shard::{Outbox, Reply, Shard};

@@ -2,6 +2,8 @@
 //! Information Flow". Subscriptions are grouped into categories as they arrive, and a worker holds whole
 //! categories, so that an object goes only to the workers that could match it.
 
+mod balance;
+
 use hashbrown::HashMap;
 use itertools::Itertools;
 use smallvec::SmallVec;
@@ -63,6 +65,8 @@ struct Category {
     departures: usize,
     is_correlated: bool,
     worker: usize,
+    /// The work that it has caused since the loads were last balanced.
+    load: f32,
 }
 
 /// Subscriptions, known by small numbers, in categories that are dealt to workers.
@@ -78,6 +82,7 @@ pub struct RtCluster {
     correlations: Vec<f32>,
     /// Around each worker's categories.
     hulls: Vec<Rectangle>,
+    is_live: Vec<bool>,
     count: usize,
     occupied: usize,
     /// The count at which categories are dealt out again.
@@ -96,11 +101,24 @@ impl RtCluster {
             sizes: vec![0.0; MOST + 1],
             correlations: Vec::new(),
             hulls: vec![NOWHERE; workers],
+            is_live: vec![true; workers],
             count: 0,
             occupied: 0,
             next_deal: MOST,
             moved: Vec::new(),
         }
+    }
+
+    /// Spreads even a few subscriptions over the workers.
+    pub(super) fn dealing_early(self) -> Self {
+        Self {
+            next_deal: 2,
+            ..self
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.count
     }
 
     /// Adds a subscription with a rectangle, as its least x and y then its greatest, and hashed keywords.
@@ -135,7 +153,7 @@ impl RtCluster {
         if self.count >= self.next_deal {
             self.next_deal = self.count * 4;
             self.hulls.fill(NOWHERE);
-            self.deal(&mut self.in_use().collect_vec(), 0..self.hulls.len());
+            self.deal(&mut self.in_use().collect_vec(), &self.live_workers());
         }
     }
 
@@ -170,22 +188,8 @@ impl RtCluster {
         rectangle: [f32; 4],
         keywords: &[u32],
     ) -> impl Iterator<Item = &[u32]> {
-        let shares = move |category: &&Category| {
-            keywords
-                .iter()
-                .copied()
-                .map(Some)
-                .chain([None])
-                .any(|keyword| category.counts.contains_key(&keyword))
-        };
-        let met = self
-            .categories
-            .iter()
-            .zip(&self.rectangles)
-            .filter(move |(_, own)| meet(**own, rectangle));
-        met.map(|(category, _)| category)
-            .filter(shares)
-            .map(|category| &category.members[..])
+        self.route(rectangle, keywords)
+            .map(|(place, _)| &self.categories[place].members[..])
     }
 
     fn in_use(&self) -> impl Iterator<Item = usize> + Clone + use<'_> {
@@ -249,8 +253,9 @@ impl RtCluster {
             .iter()
             .position(|&size| size == 0.0)
             .expect("one is always left");
+        let worker = Some(self.categories[other].worker).filter(|&worker| self.is_live[worker]);
         self.categories[vacant] = Category {
-            worker: self.categories[other].worker,
+            worker: worker.unwrap_or_else(|| self.live_workers()[0]),
             ..Category::default()
         };
         self.rectangles[vacant] = NOWHERE;
@@ -318,6 +323,9 @@ impl RtCluster {
     }
 
     fn transfer(&mut self, ids: &[u32], from: usize, to: usize) {
+        let load = self.categories[from].load * ids.len() as f32 / self.sizes[from];
+        self.categories[from].load -= load;
+        self.categories[to].load += load;
         for &id in ids {
             self.leave(id);
             self.join(id, to);
@@ -375,7 +383,17 @@ impl RtCluster {
     /// Fuses the category that most belongs on its worker with a neighbour there. If none belongs where it
     /// is, the one that belongs least goes to a neighbour elsewhere.
     fn fuse(&mut self) {
+        self.fuse_somewhere(false);
+    }
+
+    /// A fusion that leaves each worker's load as it is, if any can.
+    fn fuse_on_its_worker(&mut self) {
+        self.fuse_somewhere(true);
+    }
+
+    fn fuse_somewhere(&mut self, must_stay: bool) {
         self.correlate();
+        let largest_load = self.largest_load();
         let workers = self
             .categories
             .iter()
@@ -406,13 +424,15 @@ impl RtCluster {
             .map(belonging)
             .sorted_by(|a, b| b.1.total_cmp(&a.1))
             .collect_vec();
-        let stays = order[0].1 >= 1.0;
+        let stays = must_stay || order[0].1 >= 1.0;
         if !stays {
             order.reverse();
         }
         let partner = |a: usize, is_picky: bool| {
-            let fits =
-                |b: usize| (self.sizes[a] + self.sizes[b]) as usize <= self.largest_size() / 2;
+            let fits = |b: usize| {
+                (self.sizes[a] + self.sizes[b]) as usize <= self.largest_size() / 2
+                    && self.categories[a].load + self.categories[b].load <= largest_load / 2.0
+            };
             let eligible = row(a).filter(|&(b, (_, &worker))| {
                 !is_picky || fits(b) && (worker == workers[a]) == stays
             });
@@ -432,18 +452,11 @@ impl RtCluster {
     }
 
     /// Gives each worker one region, with an equal share of the subscriptions.
-    fn deal(&mut self, places: &mut [usize], workers: std::ops::Range<usize>) {
-        if workers.len() == 1 {
-            for &place in &*places {
-                if std::mem::replace(&mut self.categories[place].worker, workers.start)
-                    != workers.start
-                {
-                    self.moved.extend(&self.categories[place].members);
-                }
-                self.hulls[workers.start] =
-                    around(self.hulls[workers.start], self.rectangles[place]);
-            }
-            return;
+    fn deal(&mut self, places: &mut [usize], workers: &[usize]) {
+        match *workers {
+            [] => return,
+            [worker] => return places.iter().for_each(|&place| self.assign(place, worker)),
+            _ => {}
         }
         let [left, bottom, right, top] = places
             .iter()
@@ -453,7 +466,7 @@ impl RtCluster {
         let centre =
             |place: &usize| self.rectangles[*place][axis] + self.rectangles[*place][axis + 2];
         places.sort_by(|a, b| centre(a).total_cmp(&centre(b)));
-        let middle = workers.start + workers.len() / 2;
+        let (first, second) = workers.split_at(workers.len() / 2);
         let mut left_to_give = places.iter().map(|&place| self.sizes[place]).sum::<f32>()
             * (workers.len() / 2) as f32
             / workers.len() as f32;
@@ -462,7 +475,7 @@ impl RtCluster {
             left_to_give >= 0.0
         });
         let (lower, upper) = places.split_at_mut(taken.count());
-        self.deal(lower, workers.start..middle);
-        self.deal(upper, middle..workers.end);
+        self.deal(lower, first);
+        self.deal(upper, second);
     }
 }
