@@ -15,8 +15,6 @@ pub(super) struct Couriers {
     members: Arc<Members>,
     runtime: Handle,
     join: u64,
-    /// The coordinator's id and the join's number, which every letter starts with.
-    addressee: Vec<u8>,
 }
 
 impl Couriers {
@@ -25,13 +23,11 @@ impl Couriers {
         let join = heartbeat.next_join;
         heartbeat.next_join += 1;
         heartbeat.joins.insert(join);
-        let addressee = [&heartbeat.coordinator.as_bytes()[..], &join.to_le_bytes()].concat();
         drop(heartbeat);
         Self {
             members,
             runtime,
             join,
-            addressee,
         }
     }
 }
@@ -48,7 +44,7 @@ impl standing::Couriers for Couriers {
         let calls = letters.into_iter().map(|(worker, letter)| {
             let (members, letter, is_there) = (
                 self.members.clone(),
-                [&self.addressee[..], &letter].concat(),
+                [self.members.addressee(worker, self.join), letter].concat(),
                 reachable[worker],
             );
             async move {

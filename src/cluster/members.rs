@@ -26,6 +26,7 @@ const PULSE: Duration = Duration::from_secs(1);
 /// Tells a worker which of a coordinator's standing joins still exist.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Heartbeat {
+    /// Each member is told another, so that a worker that is named under two addresses keeps two sets of shards.
     pub coordinator: Uuid,
     pub joins: BTreeSet<u64>,
     /// Joins from this number on are younger than the heartbeat.
@@ -52,6 +53,8 @@ impl Health {
 }
 
 struct Member {
+    /// What the coordinator is called there.
+    coordinator: Uuid,
     address: String,
     url: Url,
     health: watch::Sender<Health>,
@@ -109,6 +112,7 @@ impl Members {
             let url = link::url_of(address.trim())?;
             links.channel(&url)?;
             Result::<_>::Ok(Member {
+                coordinator: Uuid::new_v4(),
                 address: url.authority().to_owned(),
                 url,
                 health: Default::default(),
@@ -120,14 +124,10 @@ impl Members {
         } else if all.is_empty() || all.len() > usize::from(u16::MAX) {
             refuse!(BadOption, "a cluster has from 1 to {} workers", u16::MAX);
         }
-        let heartbeat = Heartbeat {
-            coordinator: Uuid::new_v4(),
-            ..Heartbeat::default()
-        };
         Ok(Self {
             all,
             links,
-            heartbeat: heartbeat.into(),
+            heartbeat: Mutex::default(),
         })
     }
 
@@ -170,7 +170,11 @@ impl Members {
     }
 
     async fn ask(&self, member: &Member) {
-        let heartbeat = serde_json::to_vec(&*self.heartbeat.lock()).expect("it is plain data");
+        let heartbeat = Heartbeat {
+            coordinator: member.coordinator,
+            ..self.heartbeat.lock().clone()
+        };
+        let heartbeat = serde_json::to_vec(&heartbeat).expect("it is plain data");
         let failure = |kind: ErrorKind, cause: &str| {
             kind.because(format!("worker {}: {cause}", member.address))
         };
@@ -207,6 +211,15 @@ impl Members {
     pub async fn refresh(&self) {
         self.ask_all(self.reachable().into_iter().positions(|is_there| is_there))
             .await;
+    }
+
+    /// What a letter to a worker's shard of a join starts with.
+    pub fn addressee(&self, worker: usize, join: u64) -> Vec<u8> {
+        [
+            &self.all[worker].coordinator.as_bytes()[..],
+            &join.to_le_bytes(),
+        ]
+        .concat()
     }
 
     pub fn reachable(&self) -> Vec<bool> {

@@ -225,6 +225,66 @@ async fn workers_see_a_transactions_own_rows_and_no_later_ones() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn subqueries_and_distinct_aggregates_run_on_workers() {
+    let site = Site::with_workers(10);
+    let mut session = site.open(Database::builder()).await.session();
+    run(
+        &mut session,
+        "CREATE TABLE a AS SELECT i AS id, i % 2 AS g FROM range(100) t(i)",
+    )
+    .await;
+    for (sql, expected) in [
+        (
+            "SELECT count(*) FROM a WHERE EXISTS (FROM a WHERE id % 50 = 7)",
+            "100",
+        ),
+        (
+            "SELECT count(*) FROM a WHERE 700 IN (SELECT id + 1 FROM a) OR id < 3",
+            "3",
+        ),
+        ("SELECT max(id - (SELECT avg(id) FROM a)) FROM a", "49.5"),
+        (
+            "SELECT DISTINCT sum(id + (SELECT max(g) FROM a)) OVER () FROM a",
+            "5050",
+        ),
+        (
+            "SELECT bit_xor(DISTINCT g), count(DISTINCT id + 1) FROM a GROUP BY g ORDER BY g",
+            "0 50\n1 50",
+        ),
+    ] {
+        assert_eq!(run(&mut session, sql).await, expected, "{sql}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_worker_under_two_names_loses_no_match() {
+    let site = Site::with_workers(10);
+    let address = &site.workers[0].address;
+    let names = [address.clone(), address.replace("127.0.0.1", "localhost")];
+    let builder = Database::builder().workers(Cluster::new(names, PASSWORD).local_rows(10));
+    let mut session = builder.open(site.home()).await.unwrap().session();
+    for sql in [
+        "CREATE TABLE f (id BIGINT PRIMARY KEY, area GEOMETRY)",
+        "CREATE TABLE v (id BIGINT PRIMARY KEY, at GEOMETRY)",
+        "CREATE CONTINUOUS QUERY inside AS SELECT f.id FROM f JOIN v ON ST_Intersects(area, at)",
+        "INSERT INTO f SELECT i, ST_MakeEnvelope(i * 10, 0, i * 10 + 1, 1) FROM range(1000) t(i)",
+    ] {
+        run(&mut session, sql).await;
+    }
+    for id in [0, 999, 1, 998] {
+        run(
+            &mut session,
+            &format!("INSERT INTO v VALUES ({id}, ST_Point({id} * 10 + 0.5, 0.5))"),
+        )
+        .await;
+    }
+    assert_eq!(
+        sorted(&mut session, "FROM inside").await,
+        ["0", "1", "998", "999"]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn small_statements_stay_on_the_coordinator_and_errors_keep_their_codes() {
     let site = Site::with_workers(2500);
     let (_, mut session) = buses(&site).await;

@@ -39,6 +39,7 @@ fn distinct_keys(join: &Join, side: usize, part: Part) -> Result<Part> {
         .collect_vec();
     if !matches!(seen_from_other, LeftSemi | LeftAnti | LeftMark)
         || join.filter.is_some()
+        || keys.is_empty()
         || !keys.iter().all(|key| matches!(key, Expr::Column(_)))
     {
         return Ok(part);

@@ -6,12 +6,15 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::{TableType, provider_as_source};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::physical_expr::PhysicalExpr;
+use datafusion::logical_expr::{Expr, LogicalPlan, Subquery};
+use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
+use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
 use super::Planner;
@@ -22,11 +25,23 @@ use crate::optimizer::scan_of;
 impl Planner<'_> {
     /// The node and all that is under it.
     pub(super) async fn stock_plan(&self, plan: &LogicalPlan) -> Result<Plan> {
-        self.all
+        let plan = plan
+            .clone()
+            .transform_up(|node| node.map_subqueries(|query| self.read_from_plan(query)))?
+            .data;
+        let planned = self
+            .all
             .state
             .query_planner()
-            .create_physical_plan(plan, self.all.state)
-            .await
+            .create_physical_plan(&plan, self.all.state)
+            .await?;
+        let unseal = |plan: Plan| {
+            Ok(plan
+                .downcast_ref()
+                .map(|Sealed(inner)| inner.clone())
+                .map_or(Transformed::no(plan), Transformed::yes))
+        };
+        Ok(planned.transform_up(unseal)?.data)
     }
 
     /// The node, on inputs of our planning.
@@ -45,17 +60,27 @@ impl Planner<'_> {
                 inputs.next().expect("there are as many as before"),
             ))
         })?;
-        let unseal = |plan: Plan| {
-            Ok(plan
-                .downcast_ref()
-                .map(|Sealed(inner)| inner.clone())
-                .map_or(Transformed::no(plan), Transformed::yes))
+        self.stock_plan(&node.data).await
+    }
+
+    /// A scalar subquery that only gives the value that we have planned for, so that it does not run twice.
+    fn read_from_plan(&self, query: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+        let LogicalPlan::Subquery(query) = query else {
+            return Ok(Transformed::no(query));
         };
-        Ok(self
-            .stock_plan(&node.data)
-            .await?
-            .transform_up(unseal)?
-            .data)
+        let (schema, nothing) = (query.subquery.schema().clone(), DFSchema::empty());
+        let (value, properties) = (
+            Expr::ScalarSubquery(query.clone()),
+            self.all.state.execution_props(),
+        );
+        let value = create_physical_expr(&value, &nothing, properties, &self.subqueries)?;
+        let row = Arc::new(PlaceholderRowExec::new(nothing.inner().clone()));
+        let row = ProjectionExec::try_new([(value, schema.field(0).name().clone())], row)?;
+        let subquery = scan_of(provider_as_source(Arc::new(Sealed(Arc::new(row)))), schema).into();
+        Ok(Transformed::yes(LogicalPlan::Subquery(Subquery {
+            subquery,
+            ..query
+        })))
     }
 }
 
