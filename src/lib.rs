@@ -40,16 +40,20 @@ mod table;
 mod types;
 mod workers;
 
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 pub use arrow;
 pub use clock::{Clock, ManualClock, SystemClock};
 pub use datafusion;
 pub use datafusion::scalar::ScalarValue;
 pub use error::{Error, ErrorKind, Result};
-pub use files::{CsvWriter, GeoJsonWriter, write_json};
+pub use files::{CsvWriter, GeoJsonWriter, is_data_file, write_json};
 pub use history::Progress;
 pub use object_store;
 pub use schedule::{Canceller, Scheduling};
-pub use session::{Database, DatabaseBuilder, Prepared, Rows, Session};
+pub use session::{Database, DatabaseBuilder, Prepared, Rows, Session, Vocabulary};
 pub use terrane_spatial as spatial;
 pub use terrane_sql::Script;
 pub use terrane_store::Sizes;

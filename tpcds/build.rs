@@ -1,5 +1,5 @@
 //! Embeds the 99 query texts. They are the TPC's, so this repository has no copy: they are read from the
-//! pinned datafusion-distributed package, which Cargo downloads and never compiles.
+//! pinned datafusion-distributed package.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};

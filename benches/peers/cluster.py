@@ -20,15 +20,27 @@ from seaweedfs import bucket
 from spatial_queries import HEADLINE_JOINS, OTHER_JOINS
 from tpc_queries import published
 
-FIGURES = ["tasks", "cpu_ms", "rows_scanned", "bytes_read", "bytes_written", "bytes_asked", "bytes_sent"]
+FIGURES = [
+    "tasks",
+    "cpu_ms",
+    "rows_scanned",
+    "bytes_read",
+    "bytes_written",
+    "bytes_asked",
+    "bytes_sent",
+]
 Rows = list[list[str]]
 
 
 def shapes(name: str, rows: int, shape: str, seed: int) -> str:
     """A table of shapes round points that are scattered evenly over the mainland."""
-    x, y = (f"(i * {step + seed * 1000} % 1000003) / 1000003.0::DOUBLE" for step in (754877, 569839))
+    x, y = (
+        f"(i * {step + seed * 1000} % 1000003) / 1000003.0::DOUBLE" for step in (754877, 569839)
+    )
     point = f"ST_Point(-125 + 59 * {x}, 24 + 26 * {y})"
-    return f"CREATE TABLE {name} AS SELECT i AS id, {shape.format(point)} AS g FROM range({rows}) r(i)"
+    return (
+        f"CREATE TABLE {name} AS SELECT i AS id, {shape.format(point)} AS g FROM range({rows}) r(i)"
+    )
 
 
 SHAPES = [
@@ -94,7 +106,8 @@ def measure(engine: Terrane, title: str, statements: dict[str, str]) -> dict[str
     before, cpu = loads(engine), cpu_seconds(engine)
     answers = {name: engine.run(sql) for name, sql in statements.items()}
     seconds = sum(answer.seconds for answer in answers.values())
-    print(f"{title}, {len(before)} workers: {seconds:.2f} s, coordinator {cpu_seconds(engine) - cpu:.2f} s of CPU")
+    cpu = cpu_seconds(engine) - cpu
+    print(f"{title}, {len(before)} workers: {seconds:.2f} s, coordinator {cpu:.2f} s of CPU")
     for now, then in zip(loads(engine), before, strict=True):
         tasks, cpu_ms, rows, *sizes = (a - b for a, b in zip(now, then, strict=True))
         read, written, asked, sent = (f"{size / 1e6:8.2f} MB" for size in sizes)
@@ -108,7 +121,9 @@ def measure(engine: Terrane, title: str, statements: dict[str, str]) -> dict[str
 def differences(found: dict[str, Rows], expected: dict[str, Rows]) -> int:
     """Prints and counts the answers that differ."""
     names = [name for name in expected if not same(found[name], expected[name])]
-    print(f"  {len(expected) - len(names)} of {len(expected)} answers are equal", *names, flush=True)
+    print(
+        f"  {len(expected) - len(names)} of {len(expected)} answers are equal", *names, flush=True
+    )
     return len(names)
 
 
@@ -120,7 +135,9 @@ def compare_queries(home: str, title: str, queries: dict[str, str], counts: list
     differing = 0
     for count in counts:
         with workers(count) as option, Terrane(home, option) as engine:
-            divided = sum("workers=" in engine.run(f"EXPLAIN {sql}").text for sql in queries.values())
+            divided = sum(
+                "workers=" in engine.run(f"EXPLAIN {sql}").text for sql in queries.values()
+            )
             print(f"{divided} of {len(queries)} use the workers")
             for state in ("cold", "warm"):
                 differing += differences(measure(engine, f"{title}, {state}", queries), expected)

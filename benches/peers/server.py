@@ -15,13 +15,14 @@ class Server:
 
     def __init__(self, database: Path, *options: str) -> None:
         self.process = subprocess.Popen(
-            [BINARY, "serve", database, "--postgres=0", "--flight=0", *options],
+            [BINARY, "serve", database, "--postgres=0", "--flight=0", "--http=0", *options],
             env=os.environ | {"TERRANE_PASSWORD": PASSWORD},
             stdout=subprocess.PIPE,
             text=True,
         )
         assert self.process.stdout
-        postgres, self.flight = (self.process.stdout.readline().split()[1] for _ in range(2))
+        output = self.process.stdout
+        postgres, self.flight, self.http = (output.readline().split()[1] for _ in range(3))
         self.postgres = postgres.replace("@", f":{PASSWORD}@")
 
     def stop(self) -> int:

@@ -13,8 +13,8 @@ import time
 from pathlib import Path
 
 import psycopg
-from engine import BINARY, THREADS
 from conda import installed
+from engine import BINARY, THREADS
 from postgis import PREFIX, postgis_server
 from tpc_queries import published
 

@@ -2,6 +2,7 @@
 //! on a statement, and the cutting of a script into statements.
 
 mod alter;
+mod as_of;
 mod continuous;
 mod copy;
 mod from_first;
@@ -19,6 +20,7 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 pub use alter::{Alter, Alteration};
+pub use as_of::AS_OF_MARKER;
 pub use continuous::{Continuous, CreateContinuous};
 pub use copy::{Copy, CopyDirection};
 pub use limits::{MAX_DEPTH, MAX_STATEMENT_BYTES};

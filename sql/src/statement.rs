@@ -25,6 +25,10 @@ pub enum Statement {
         /// Whether only to tell what would be done.
         explain: bool,
     },
+    /// `BACKUP [DATABASE] TO 'place'`.
+    Backup(String),
+    /// `CHECK DATABASE`.
+    Check,
     /// `[EXPLAIN] ALTER TABLE`.
     Alter(Box<Alter>),
     /// `[EXPLAIN] MIGRATE TABLE`.
@@ -156,6 +160,7 @@ fn tokenize(sql: &str) -> Result<(Vec<TokenWithSpan>, Spellings, usize), Error> 
     let mut tokens = tokens.map_err(ParserError::from)?;
     crate::operators::join_distance(&mut tokens);
     let depth = limits::depth(&tokens)?;
+    let mut tokens = crate::as_of::mark_joins(tokens)?;
     let spellings = Spellings::fold(&mut tokens);
     Ok((from_first::add_select_star(tokens), spellings, depth))
 }
@@ -192,6 +197,16 @@ fn statement(parser: &mut Parser) -> Result<Statement, ParserError> {
         let named = parser.parse_keyword(Keyword::TABLE) || !at_end(parser);
         let table = named.then(|| parser.parse_object_name(false)).transpose()?;
         return Ok(Statement::Optimize { table, explain });
+    }
+    if crate::take(parser, "backup to") || crate::take(parser, "backup database to") {
+        let place = parser.next_token();
+        return match place.token {
+            Token::SingleQuotedString(place) => Ok(Statement::Backup(place)),
+            _ => parser.expected("a folder or an s3:// prefix, in quotes", place),
+        };
+    }
+    if crate::take(parser, "check database") {
+        return Ok(Statement::Check);
     }
     if parser.parse_keyword(Keyword::COPY) {
         return Ok(Statement::Copy(Box::new(Copy::parse(parser)?)));

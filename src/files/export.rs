@@ -62,7 +62,7 @@ pub(crate) async fn export(
     }
 }
 
-enum Encoder {
+pub(crate) enum Encoder {
     /// With the header, until that is sent.
     Csv(CsvWriter, Vec<u8>),
     Json,
@@ -72,11 +72,12 @@ enum Encoder {
 }
 
 impl Encoder {
-    fn new(options: &FileOptions, schema: SchemaRef) -> Result<Self> {
+    pub fn new(options: &FileOptions, schema: SchemaRef) -> Result<Self> {
         Ok(match options.format {
             Format::Csv => {
                 let (writer, mut header) = (
-                    CsvWriter::new(options.delimiter).without_blank_lines(),
+                    CsvWriter::new(options.delimiter.unwrap_or(options.usual_delimiter))
+                        .without_blank_lines(),
                     Vec::new(),
                 );
                 if options.header != Some(false) {
@@ -115,7 +116,7 @@ impl Encoder {
     }
 
     /// The next bytes of the file. `None` ends it.
-    fn encode(&mut self, batch: Option<RecordBatch>) -> Result<Bytes> {
+    pub fn encode(&mut self, batch: Option<RecordBatch>) -> Result<Bytes> {
         let mut out = Vec::new();
         match self {
             Self::Csv(writer, header) => {

@@ -1,36 +1,30 @@
 //! Files as tables.
 
 use std::collections::HashSet;
-use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use bytes::{Buf, Bytes};
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
+use bytes::Bytes;
 use datafusion::catalog::TableProvider;
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::datasource::MemTable;
 use datafusion::datasource::file_format::FileFormat;
-use datafusion::datasource::file_format::csv::CsvFormat;
-use datafusion::datasource::file_format::json::JsonFormat;
 use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::{
     ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl,
 };
 use datafusion::datasource::physical_plan::parquet::metadata::DFParquetMetadata;
 use datafusion::execution::SessionState;
-use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
-use object_store::{GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt};
+use futures::TryStreamExt;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use terrane_spatial::SpatialType;
 use terrane_store::Column;
-use tokio::runtime::Handle;
 
-use super::csv_profile::Profile;
+use super::source::{Source, blocking};
 use super::spatial::{flatgeobuf, geojson, geoparquet, shapefile};
-use super::{FileAccess, FileOptions, Format, locate};
+use super::{FileAccess, FileOptions, Format, csv, json, locate};
 use crate::error::refuse;
-use crate::{ErrorKind, Result, types};
+use crate::{ErrorKind, Result};
 
 /// The files that a path or glob names.
 pub(crate) struct Input<'a> {
@@ -77,112 +71,39 @@ impl<'a> Input<'a> {
     /// The files as a table, with the types that their values have.
     pub async fn table(&self) -> Result<Arc<dyn TableProvider>> {
         let table = match self.options.format {
-            Format::Csv => self.csv_table().await,
-            Format::Json => self.json_table().await,
+            Format::Csv => self.csv_table(None).await.map(|(table, _)| table),
+            Format::Json => json::table(self.sources()).await,
             Format::Parquet => self.parquet_table().await,
             Format::GeoJson | Format::Shapefile | Format::FlatGeobuf => self.feature_table().await,
         };
         table.map_err(|error| error.within(format_args!("cannot read '{}'", self.path)))
     }
 
-    /// The files as a source for `columns`, and whether their columns have names. CSV comes as text,
-    /// so that each value is converted once, to the type that it is stored in.
+    /// The files as a source for `columns`, and whether their columns have names.
     pub async fn source_for(&self, columns: &[&Column]) -> Result<(Arc<dyn TableProvider>, bool)> {
         if self.options.format != Format::Csv {
             return Ok((self.table().await?, true));
         }
-        let profile = self.profile(false).await.map_err(|e| e.within(self.path))?;
-        let header = (self.options.header).unwrap_or_else(|| is_header(&profile.first, columns));
-        let count = if profile.first.is_empty() {
-            columns.len()
-        } else {
-            profile.first.len()
-        };
-        let types = vec![DataType::Utf8View; count];
-        Ok((self.csv(&profile, header, types)?, header))
+        let table = self.csv_table(Some(columns)).await;
+        table.map_err(|error| error.within(self.path))
     }
 
-    async fn csv_table(&self) -> Result<Arc<dyn TableProvider>> {
-        let mut profile = self.profile(true).await?;
-        if profile.first.is_empty() {
-            refuse!(BadFile, "it is empty");
-        }
-        let header = (self.options.header).unwrap_or_else(|| profile.starts_with_names());
-        if !header {
-            profile.include_first();
-        }
-        let types = profile.columns.iter().map(|column| column.data_type());
-        self.csv(&profile, header, types.collect())
-    }
-
-    /// The profile of all the files together.
-    async fn profile(&self, typed: bool) -> Result<Profile> {
-        let delimiter = self.options.delimiter;
-        let mut all = Profile::default();
-        for file in &self.files {
-            let read = move |bytes| Profile::read(bytes, delimiter, typed);
-            let mut next = self.read(file, read).await?;
-            if all.first.is_empty() {
-                all = next;
-                continue;
-            }
-            if !next.first.is_empty() && next.first != all.first {
-                let has_header = (self.options.header).unwrap_or_else(|| next.starts_with_names());
-                if has_header || next.first.len() != all.first.len() {
-                    refuse!(
-                        BadFile,
-                        "{} has other columns than the files before it",
-                        file.location
-                    );
-                }
-                next.include_first();
-            }
-            all.multiline |= next.multiline;
-            for (column, other) in all.columns.iter_mut().zip(next.columns) {
-                *column = column.and(other);
-            }
-        }
-        Ok(all)
-    }
-
-    fn csv(
+    async fn csv_table(
         &self,
-        profile: &Profile,
-        header: bool,
-        types: Vec<DataType>,
-    ) -> Result<Arc<dyn TableProvider>> {
-        let name = |place| {
-            profile
-                .first
-                .get(place)
-                .filter(|_| header)
-                .map_or("", |n: &String| n.trim())
-        };
-        let names = unique_names((0..types.len()).map(name));
-        let fields = names.into_iter().zip(types);
-        let fields = fields.map(|(name, data_type)| Field::new(name, data_type, true));
-        let format = CsvFormat::default()
-            .with_has_header(header)
-            .with_delimiter(self.options.delimiter)
-            .with_newlines_in_values(profile.multiline)
-            .with_file_compression_type(self.options.compression);
-        self.listing(
-            Arc::new(format),
-            Arc::new(Schema::new(fields.collect::<Vec<_>>())),
-        )
+        stored: Option<&[&Column]>,
+    ) -> Result<(Arc<dyn TableProvider>, bool)> {
+        let threads = self.state.config().target_partitions();
+        csv::table(self.sources(), &self.options, stored, threads).await
     }
 
-    async fn json_table(&self) -> Result<Arc<dyn TableProvider>> {
-        let starts_an_array = |bytes| {
-            let mut bytes = BufReader::new(bytes);
-            Ok(bytes.fill_buf()?.trim_ascii_start().starts_with(b"["))
+    fn sources(&self) -> Vec<Source> {
+        let source = |file: &ObjectMeta| Source {
+            store: self.store.clone(),
+            path: file.location.clone(),
+            compression: self.options.compression,
+            encoding: self.options.encoding,
         };
-        let format = JsonFormat::default()
-            .with_newline_delimited(!self.read(&self.files[0], starts_an_array).await?)
-            .with_schema_infer_max_rec(usize::MAX)
-            .with_file_compression_type(self.options.compression);
-        let schema = self.described(&format).await?;
-        self.listing(Arc::new(format), schema)
+        self.files.iter().map(source).collect()
     }
 
     async fn parquet_table(&self) -> Result<Arc<dyn TableProvider>> {
@@ -224,13 +145,17 @@ impl<'a> Input<'a> {
     /// Files of features, which are read whole.
     async fn feature_table(&self) -> Result<Arc<dyn TableProvider>> {
         let (format, mut batches) = (self.options.format, Vec::<RecordBatch>::new());
-        for file in &self.files {
+        for (file, source) in self.files.iter().zip(self.sources()) {
             let companions = if format == Format::Shapefile {
                 self.companions(file).await?
             } else {
                 Default::default()
             };
-            let decode = move |mut source: Box<dyn Read + Send>| {
+            let mut source = match format {
+                Format::GeoJson => source.text().await?,
+                _ => source.bytes().await?,
+            };
+            let decode = move || {
                 let mut bytes = Vec::new();
                 source.read_to_end(&mut bytes)?;
                 match format {
@@ -241,7 +166,7 @@ impl<'a> Input<'a> {
                     _ => geojson::read(&bytes),
                 }
             };
-            let rows = self.read(file, decode).await?;
+            let rows = blocking(decode).await?;
             if batches
                 .first()
                 .is_some_and(|first| first.schema_ref() != rows.schema_ref())
@@ -311,51 +236,6 @@ impl<'a> Input<'a> {
             .with_schema(schema);
         Ok(Arc::new(ListingTable::try_new(config)?))
     }
-
-    /// Gives a file's uncompressed bytes to `consume`, on a thread that may block.
-    async fn read<T: Send + 'static>(
-        &self,
-        file: &ObjectMeta,
-        consume: impl FnOnce(Box<dyn Read + Send>) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let bytes: Box<dyn Read + Send> = match self.store.get(&file.location).await?.payload {
-            GetResultPayload::File(file, _) => Box::new(file),
-            GetResultPayload::Stream(stream) => Box::new(Download {
-                runtime: Handle::current(),
-                stream,
-                chunk: Bytes::new(),
-            }),
-        };
-        let bytes = self.options.compression.convert_read(bytes)?;
-        let task = SpawnedTask::spawn_blocking(|| consume(bytes)).join_unwind();
-        (task.await).map_err(|cause| ErrorKind::Internal.because(cause.to_string()))?
-    }
-}
-
-/// Whether a first row is names: those of the columns, or else words where every column that is not
-/// text wants something else. One bad value among good ones is an error, and never a row skipped.
-fn is_header(first: &[String], columns: &[&Column]) -> bool {
-    let is_named = |value: &String| {
-        let value = value.trim().to_lowercase();
-        columns
-            .iter()
-            .any(|column| column.name.to_lowercase() == value)
-    };
-    let mut typed = (first.iter().zip(columns))
-        .filter(|(_, column)| !column.data_type.is_string())
-        .peekable();
-    let is_word = |(value, column): (&String, &&Column)| {
-        let text: ArrayRef = Arc::new(StringArray::from(vec![value.as_str()]));
-        value.starts_with(|c: char| !c.is_ascii_digit())
-            && types::assign(
-                &text,
-                &Field::new("", DataType::Utf8, true),
-                (column, &column.field()),
-                "",
-            )
-            .is_err()
-    };
-    first.iter().all(is_named) || typed.peek().is_some() && typed.all(is_word)
 }
 
 /// Names that differ in more than letter case: a missing one is `column3`, and a repeat gets `_1`.
@@ -373,22 +253,4 @@ pub(crate) fn unique_names<'a>(names: impl Iterator<Item = &'a str>) -> Vec<Stri
         free.expect("the candidates never end")
     });
     names.collect()
-}
-
-struct Download {
-    runtime: Handle,
-    stream: BoxStream<'static, object_store::Result<Bytes>>,
-    chunk: Bytes,
-}
-
-impl Read for Download {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.chunk.is_empty() {
-            match self.runtime.block_on(self.stream.next()) {
-                Some(chunk) => self.chunk = chunk?,
-                None => break,
-            }
-        }
-        (&mut self.chunk).reader().read(buffer)
-    }
 }

@@ -1,11 +1,14 @@
 //! Parquet, CSV, JSON and spatial files, in and out. A path is local or `s3://`, and for reading may be a glob.
 
 mod access;
-mod csv_profile;
+mod csv;
 mod export;
 mod input;
+mod json;
 mod options;
+mod source;
 mod spatial;
+mod streamed;
 mod text;
 
 use std::sync::Arc;
@@ -17,13 +20,18 @@ use object_store::aws::AmazonS3Builder;
 use url::Url;
 
 pub(crate) use self::access::FileAccess;
-pub(crate) use self::export::export;
+pub(crate) use self::export::{Encoder, export};
 pub(crate) use self::input::{Input, unique_names};
 pub(crate) use self::options::{FileOptions, Format};
 pub use self::spatial::geojson::GeoJsonWriter;
 pub use self::text::{CsvWriter, write_json};
 use crate::error::refuse;
 use crate::{ErrorKind, Result};
+
+/// Whether the name ends as those of the files that SQL can read do, such as `.csv` or `.json.gz`.
+pub fn is_data_file(path: &std::path::Path) -> bool {
+    FileOptions::new(&path.to_string_lossy(), &[]).is_ok()
+}
 
 /// The bucket of an `s3://` URL. Its keys, region and endpoint come from the `AWS_…` variables.
 pub(crate) fn bucket(url: &Url) -> Result<Arc<dyn ObjectStore>> {
@@ -40,6 +48,19 @@ pub(crate) fn bucket(url: &Url) -> Result<Arc<dyn ObjectStore>> {
 
 pub(crate) fn parse_url(text: &str) -> Result<Url> {
     Url::parse(text).map_err(|cause| ErrorKind::BadOption.because(format!("{text}: {cause}")))
+}
+
+/// The folder or prefix that a statement means by `path`, if its session may write there.
+pub(crate) fn reachable_folder(state: &SessionState, path: &str) -> Result<String> {
+    locate(state, path, false)?;
+    Ok(match path.contains("://") {
+        true => path.to_owned(),
+        false => FileAccess::base(state)
+            .unwrap_or_default()
+            .join(path)
+            .to_string_lossy()
+            .into_owned(),
+    })
 }
 
 /// Where `path` is, and the object store that reaches it.

@@ -1,6 +1,7 @@
 //! Rows as CSV and as JSON.
 
 use arrow::array::{Array, RecordBatch};
+use arrow::buffer::NullBuffer;
 use arrow::datatypes::Schema;
 use arrow::json::WriterBuilder;
 use arrow::json::writer::LineDelimited;
@@ -26,7 +27,7 @@ impl CsvWriter {
         }
     }
 
-    /// Writes a lone NULL as `""`. Readers skip a blank line, which would lose the row.
+    /// Starts a row of NULLs with `""`. Readers skip a blank row, which would lose it.
     pub(crate) fn without_blank_lines(mut self) -> Self {
         self.blank_lines = false;
         self
@@ -49,14 +50,17 @@ impl CsvWriter {
         let columns: Vec<_> = columns.try_collect()?;
         let mut text = String::new();
         for row in 0..batch.num_rows() {
+            let is_null =
+                |nulls: &Option<NullBuffer>| nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+            if !self.blank_lines && columns.iter().all(|(nulls, _)| is_null(nulls)) {
+                self.field("", out);
+            }
             for (place, (nulls, values)) in columns.iter().enumerate() {
                 out.extend((place > 0).then_some(self.delimiter));
-                if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
+                if !is_null(nulls) {
                     text.clear();
                     values.value(row).write(&mut text)?;
                     self.field(&text, out);
-                } else if columns.len() == 1 && !self.blank_lines {
-                    self.field("", out);
                 }
             }
             out.push(b'\n');
@@ -66,7 +70,8 @@ impl CsvWriter {
 
     fn field(&self, text: &str, out: &mut Vec<u8>) {
         let special = |byte| byte == self.delimiter || matches!(byte, b'"' | b'\n' | b'\r');
-        if text.is_empty() || text.bytes().any(special) {
+        let is_padded = text.starts_with([' ', '\t']) || text.ends_with([' ', '\t']);
+        if text.is_empty() || is_padded || text.bytes().any(special) {
             out.push(b'"');
             out.extend(text.replace('"', "\"\"").as_bytes());
             out.push(b'"');

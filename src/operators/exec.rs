@@ -169,6 +169,7 @@ pub(super) fn coalesced(mut batches: LazyStream) -> LazyStream {
 pub(crate) struct OperatorExec {
     operator: Arc<dyn Operator>,
     inputs: Vec<Plan>,
+    fixed_partitions: Option<usize>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -180,6 +181,27 @@ impl OperatorExec {
         schema: SchemaRef,
         partitions: usize,
     ) -> Plan {
+        Self::new(Arc::new(operator), inputs, schema, Some(partitions))
+    }
+
+    /// With a partition for each of its first input's, however many DataFusion's rules make those.
+    pub fn following_first_input(
+        operator: impl Operator,
+        inputs: Vec<Plan>,
+        schema: SchemaRef,
+    ) -> Plan {
+        Self::new(Arc::new(operator), inputs, schema, None)
+    }
+
+    #[expect(clippy::new_ret_no_self, reason = "it is only ever used as a plan")]
+    fn new(
+        operator: Arc<dyn Operator>,
+        inputs: Vec<Plan>,
+        schema: SchemaRef,
+        fixed_partitions: Option<usize>,
+    ) -> Plan {
+        let partitions =
+            fixed_partitions.unwrap_or_else(|| inputs[0].output_partitioning().partition_count());
         let properties = PlanProperties::new(
             EquivalenceProperties::new(schema),
             Partitioning::UnknownPartitioning(partitions),
@@ -187,7 +209,8 @@ impl OperatorExec {
             Boundedness::Bounded,
         );
         Arc::new(Self {
-            operator: Arc::new(operator),
+            operator,
+            fixed_partitions,
             inputs,
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
             metrics: ExecutionPlanMetricsSet::new(),
@@ -272,12 +295,12 @@ impl ExecutionPlan for OperatorExec {
     }
 
     fn with_new_children(self: Arc<Self>, inputs: Vec<Plan>) -> Result<Plan> {
-        Ok(Arc::new(Self {
-            operator: self.operator.clone(),
+        Ok(Self::new(
+            self.operator.clone(),
             inputs,
-            properties: self.properties.clone(),
-            metrics: ExecutionPlanMetricsSet::new(),
-        }))
+            self.schema(),
+            self.fixed_partitions,
+        ))
     }
 
     fn execute(

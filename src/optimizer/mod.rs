@@ -3,6 +3,7 @@
 
 mod checked;
 mod coercion;
+mod distinct_xor;
 mod exact_sum;
 mod float_extremes;
 mod guards;
@@ -10,16 +11,18 @@ mod intervals;
 mod joins;
 mod late_projections;
 mod list_tests;
+mod lookups;
 mod physical;
 pub(crate) mod portable;
 mod repeats;
 mod sliding_sum;
 mod stock_rules;
 mod survey;
+mod time_bucket;
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DFSchemaRef, extensions_options};
 use datafusion::config::{ConfigExtension, ConfigOptions};
 use datafusion::error::Result;
@@ -117,7 +120,38 @@ pub(crate) async fn optimize(
     })
 }
 
+/// Runs only DataFusion's optimizer, on a plan that it can take.
+pub(crate) fn optimize_plainly(plan: &LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
+    lookups::with_lookups(plan.clone(), state, |plan| {
+        state.optimizer().optimize(plan, state, |_, _| {})
+    })
+}
+
 impl Optimized {
+    /// Whether it has a join that [`Self::spilling`] would do another way.
+    pub fn has_hash_join(&self) -> Result<bool> {
+        let search = unshared(self.plan.clone())?.apply_with_subqueries(|node| {
+            Ok(match node {
+                LogicalPlan::Join(join) if !join.on.is_empty() => TreeNodeRecursion::Stop,
+                _ => TreeNodeRecursion::Continue,
+            })
+        });
+        Ok(search? == TreeNodeRecursion::Stop)
+    }
+
+    /// The plan for when its joins do not fit in memory: they sort both sides, which spills, and merge them.
+    pub fn spilling(&self, state: &mut SessionState) -> Result<Self> {
+        let options = state.config_mut().options_mut();
+        options.optimizer.prefer_hash_join = false;
+        options.optimizer.repartition_joins = true;
+        // With one, DataFusion hashes all the same.
+        options.execution.target_partitions = options.execution.target_partitions.max(2);
+        Ok(Self {
+            plan: unshared(self.plan.clone())?,
+            has_own_operators: false,
+        })
+    }
+
     pub async fn operators(&self, state: &SessionState) -> Result<Plan> {
         match self.has_own_operators {
             true => physical::create_plan(&self.plan, state).await,
@@ -152,6 +186,9 @@ pub(crate) fn build_state(builder: SessionStateBuilder) -> Result<SessionState> 
         Arc::new(Coercion),
         Arc::new(checked::CheckedArithmetic),
     ]);
+    builder = builder.with_query_planner(Arc::new(lookups::LookupPlanner));
+    let scalars = builder.scalar_functions().get_or_insert_default();
+    scalars.extend([lookups::marker(), time_bucket::function()].map(Arc::new));
     let planners = builder.expr_planners().get_or_insert_default();
     planners.insert(0, Arc::new(intervals::IntervalScaling));
     planners.insert(1, Arc::new(DecimalDivision));
@@ -167,7 +204,10 @@ pub(crate) fn build_state(builder: SessionStateBuilder) -> Result<SessionState> 
     turn_off_unsound_rules(config.options_mut());
     config.set_extension(Arc::new(Samples::default()));
     let mut state = terrane_mining::extend(terrane_spatial::extend(builder)).build();
-    for function in exact_sum::functions() {
+    for function in exact_sum::functions()
+        .into_iter()
+        .chain([distinct_xor::function()])
+    {
         state.register_udaf(Arc::new(function))?;
     }
     Ok(state)

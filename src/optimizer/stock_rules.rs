@@ -11,6 +11,8 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Explain, Expr, InvariantLevel, JoinType, LogicalPlan};
 use datafusion::optimizer::{ApplyOrder, OptimizerRule};
 
+use super::lookups::with_lookups;
+
 const MOST_ROUNDS: usize = 4;
 
 /// What a plan has.
@@ -162,12 +164,8 @@ impl Driver<'_> {
         Ok(plan)
     }
 
-    fn run(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        let mut plan = self.state.analyzer().execute_and_check(
-            plan,
-            self.state.config_options(),
-            |_, _| {},
-        )?;
+    fn run(&mut self, mut plan: LogicalPlan) -> Result<LogicalPlan> {
+        self.round = 0;
         let rules = &self.state.optimizer().rules;
         // Those after it only tidy up.
         let last_mover = rules
@@ -225,10 +223,13 @@ pub(super) fn optimize(plan: LogicalPlan, state: &SessionState) -> Result<Logica
         steps: None,
     };
     let LogicalPlan::Explain(mut explain) = plan else {
-        return driver.run(plan);
+        return with_lookups(plan, state, |plan| driver.run(plan));
     };
     driver.steps = explain.verbose.then(Vec::new);
-    let plan = driver.run(Arc::unwrap_or_clone(explain.plan))?.into();
+    let plan = with_lookups(Arc::unwrap_or_clone(explain.plan), state, |plan| {
+        driver.run(plan)
+    })?
+    .into();
     explain
         .stringified_plans
         .extend(driver.steps.into_iter().flatten());

@@ -1,10 +1,12 @@
 //! Optimizes a planned query and starts it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::Schema;
 use datafusion::common::tree_node::TreeNode;
+use datafusion::error::DataFusionError;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::PhysicalExpr;
@@ -14,7 +16,7 @@ use datafusion::physical_plan::stream::{
     RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter,
 };
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, execute_stream};
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Planned, Planner};
 use crate::workers::{self, Query};
@@ -24,6 +26,8 @@ use crate::{Result, optimizer, stack};
 const STACK_BYTES_OF_ANY_THREAD: usize = 8 << 20;
 /// How far a partition runs ahead of the one whose rows are being given out.
 const BATCHES_AHEAD: usize = 64;
+/// The tasks of a plan that was dropped end on other threads.
+const TIME_TO_FREE_MEMORY: Duration = Duration::from_millis(50);
 
 impl Planner<'_> {
     /// The stream may be polled again after its end.
@@ -96,7 +100,7 @@ impl Planner<'_> {
         );
         match query.in_order {
             true => partitions_in_order(&plan, &context),
-            false => Ok(execute_stream(plan, context)?),
+            false => Ok(spilling_if_needed(execute_stream(plan, context)?, query)),
         }
     }
 
@@ -131,6 +135,37 @@ impl Planner<'_> {
             in_order,
         })
     }
+}
+
+/// If memory runs out before the first row, which is when joins build their tables, starts again with joins that spill.
+fn spilling_if_needed(
+    mut batches: SendableRecordBatchStream,
+    mut query: Query,
+) -> SendableRecordBatchStream {
+    let schema = batches.schema();
+    let chosen = async move {
+        match batches.next().await {
+            Some(Err(error)) if is_out_of_memory(&error) && query.optimized.has_hash_join()? => {
+                drop(batches)
+            }
+            first => return Ok::<_, DataFusionError>(stream::iter(first).chain(batches).boxed()),
+        }
+        tokio::time::sleep(TIME_TO_FREE_MEMORY).await;
+        let plan = query
+            .optimized
+            .spilling(&mut query.state)?
+            .operators(&query.state)
+            .await?;
+        Ok(execute_stream(plan, Arc::new(TaskContext::from(&query.state)))?.boxed())
+    };
+    Box::pin(RecordBatchStreamAdapter::new(
+        schema,
+        stream::once(chosen).try_flatten(),
+    ))
+}
+
+fn is_out_of_memory(error: &DataFusionError) -> bool {
+    matches!(error.find_root(), DataFusionError::ResourcesExhausted(_))
 }
 
 /// The plan with its first columns under these names, and no others.

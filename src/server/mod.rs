@@ -1,4 +1,4 @@
-//! Serves a database over PostgreSQL's protocol and Arrow Flight SQL.
+//! Serves a database over PostgreSQL's protocol, Arrow Flight SQL and HTTP.
 //!
 //! ```
 //! # #[tokio::main] async fn main() -> terrane::Result<()> {
@@ -10,6 +10,7 @@
 //! ```
 
 mod flight;
+mod http;
 mod listener;
 mod postgres;
 mod tls;
@@ -19,6 +20,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD_NO_PAD;
+use subtle::ConstantTimeEq;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -29,7 +33,7 @@ pub(crate) use self::tls::Identity;
 use crate::error::refuse;
 use crate::{Canceller, Database, Error, ErrorKind, Result, Session};
 
-/// The longest message of either protocol: the longest statement, and room for what goes with it.
+/// The longest message of any protocol: the longest statement, and room for what goes with it.
 const MOST_MESSAGE_BYTES: usize = terrane_sql::MAX_STATEMENT_BYTES + (1 << 20);
 /// The prepared statements, and the open results, of one connection.
 const MOST_PREPARED: usize = 10_000;
@@ -41,7 +45,7 @@ const STOPPING_TIME: Duration = Duration::from_secs(5);
 pub struct Server {
     database: Database,
     password: String,
-    addresses: [Option<SocketAddr>; 2],
+    addresses: [Option<SocketAddr>; 3],
     identity: Option<Identity>,
     allowed_files: Vec<String>,
     max_connections: usize,
@@ -51,7 +55,7 @@ pub struct Server {
 /// A running server. Dropping it asks it to stop.
 #[derive(Debug)]
 pub struct Serving {
-    addresses: [Option<SocketAddr>; 2],
+    addresses: [Option<SocketAddr>; 3],
     stopping: DropGuard,
     abandoning: CancellationToken,
     tasks: TaskTracker,
@@ -79,7 +83,7 @@ impl Server {
         Self {
             database,
             password: password.into(),
-            addresses: [None; 2],
+            addresses: [None; 3],
             identity: None,
             allowed_files: Vec::new(),
             max_connections: 500,
@@ -99,6 +103,12 @@ impl Server {
         self
     }
 
+    /// Serves the console, and SQL over HTTP, at this address.
+    pub fn http(mut self, address: SocketAddr) -> Self {
+        self.addresses[2] = Some(address);
+        self
+    }
+
     /// Requires TLS of every client, with the certificate chain and the private key in these PEM files.
     pub fn tls(mut self, certificate: impl AsRef<Path>, key: impl AsRef<Path>) -> Result<Self> {
         self.identity = Some(Identity::read(certificate.as_ref(), key.as_ref())?);
@@ -111,7 +121,7 @@ impl Server {
         self
     }
 
-    /// The most clients at once, of both protocols together. The default is 500.
+    /// The most clients at once, of all protocols together. The default is 500.
     pub fn max_connections(mut self, count: usize) -> Self {
         self.max_connections = count.min(Semaphore::MAX_PERMITS / 2);
         self
@@ -142,10 +152,10 @@ impl Server {
             );
         }
         let listen = |address| Listener::bind(address, self.max_connections);
-        let [postgres, flight] = self
+        let [postgres, flight, http] = self
             .addresses
             .map(|address| address.map(listen).transpose());
-        let (postgres, flight) = (postgres?, flight?);
+        let (postgres, flight, http) = (postgres?, flight?, http?);
         let shared = Arc::new(Shared {
             session: self.database.confined_session(&self.allowed_files)?,
             database: self.database,
@@ -159,7 +169,7 @@ impl Server {
             tasks: TaskTracker::new(),
         });
         let serving = Serving {
-            addresses: [&postgres, &flight].map(|listener| listener.as_ref()?.address()),
+            addresses: [&postgres, &flight, &http].map(|listener| listener.as_ref()?.address()),
             stopping: shared.stopping.clone().drop_guard(),
             abandoning: shared.abandoning.clone(),
             tasks: shared.tasks.clone(),
@@ -169,6 +179,9 @@ impl Server {
         }
         if let Some(listener) = postgres {
             shared.spawn(postgres::serve(listener, shared.clone()));
+        }
+        if let Some(listener) = http {
+            shared.spawn(http::serve(listener, shared.clone()));
         }
         Ok(serving)
     }
@@ -191,6 +204,11 @@ impl Serving {
     /// The same for Flight SQL.
     pub fn flight_address(&self) -> Option<SocketAddr> {
         self.addresses[1]
+    }
+
+    /// The same for HTTP.
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.addresses[2]
     }
 
     /// Takes no more clients, cancels their statements, lets those that are committing answer, and rolls back
@@ -219,6 +237,28 @@ fn check_room_to_prepare(lengths: impl Iterator<Item = usize>) -> Result<()> {
 
 fn shutting_down() -> Error {
     ErrorKind::ShuttingDown.because("the server is stopping")
+}
+
+/// Whether an `authorization` header has one of the secrets, as Bearer or as Basic's password.
+fn has_secret(authorization: &str, secrets: &[&str]) -> bool {
+    let is_one = |given: &[u8]| {
+        let matches = secrets
+            .iter()
+            .map(|secret| bool::from(given.ct_eq(secret.as_bytes())));
+        matches.fold(false, |any, this| any | this)
+    };
+    match authorization.split_once(' ') {
+        Some(("Bearer", given)) => is_one(given.as_bytes()),
+        Some(("Basic", given)) => {
+            let pair = BASE64_STANDARD_NO_PAD
+                .decode(given.trim_end_matches('='))
+                .unwrap_or_default();
+            pair.splitn(2, |&byte| byte == b':')
+                .nth(1)
+                .is_some_and(is_one)
+        }
+        _ => false,
+    }
 }
 
 fn bad_password() -> Error {

@@ -55,7 +55,9 @@ impl Work<'_> {
             Self::Statement(Statement::Optimize { explain, .. }) => !explain,
             Self::Statement(Statement::Alter(alter)) => !alter.explain,
             Self::Statement(Statement::Migrate(migrate)) => !migrate.explain,
-            Self::ParametersOf(_) | Self::ColumnsOf(_) => false,
+            Self::Statement(Statement::Backup(_) | Statement::Check)
+            | Self::ParametersOf(_)
+            | Self::ColumnsOf(_) => false,
             _ => true,
         }
     }
@@ -190,6 +192,8 @@ impl<'a> Execution<'a> {
             } => self.explain_optimize(table.as_ref()),
             Statement::Optimize { table, .. } => self.optimize(table.as_ref()).await,
             Statement::Continuous(statement) => self.continuous(statement).await,
+            Statement::Backup(to) => self.back_up(to).await,
+            Statement::Check => self.check_database().await,
             Statement::Empty => Ok(Rows::none()),
         }
     }

@@ -1,6 +1,7 @@
 //! [`Database`] and [`Session`]. Every interface enters here: a session parses a statement, gives it a
 //! transaction, and commits.
 
+mod backup;
 mod builder;
 mod continuous;
 mod control;
@@ -20,6 +21,7 @@ mod served;
 pub(crate) mod settings;
 mod show;
 mod signature;
+mod vocabulary;
 mod write;
 
 use std::sync::Arc;
@@ -44,6 +46,7 @@ pub use self::prepared::Prepared;
 pub use self::rows::Rows;
 use self::rows::Running;
 pub(crate) use self::schema::{Outcome, run_errand};
+pub use self::vocabulary::Vocabulary;
 use crate::error::refuse;
 use crate::history::Trace;
 use crate::schedule::{Class, Scheduled, shape_of};
@@ -135,6 +138,18 @@ impl Session {
     /// too, but does not tell whether it had committed.
     pub fn canceller(&self) -> Canceller {
         self.canceller.clone()
+    }
+
+    /// The tables and views as its next statement would see them.
+    pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
+        let open = self
+            .open
+            .as_ref()
+            .and_then(|open| open.transaction.as_ref());
+        open.map_or_else(
+            || self.database.0.store.snapshot(),
+            |transaction| transaction.snapshot().clone(),
+        )
     }
 
     /// Runs one statement. To run several, cut them apart with [`Script`](crate::Script).

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use terrane_store::Snapshot;
 
 use super::{Database, Rows, Session, failed_transaction, scheduled};
 use crate::schedule::Class;
@@ -28,16 +27,15 @@ impl Rows {
 }
 
 impl Session {
-    /// The tables and views as its next statement would see them.
-    pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
-        let open = self
-            .open
-            .as_ref()
-            .and_then(|open| open.transaction.as_ref());
-        open.map_or_else(
-            || self.database.0.store.snapshot(),
-            |transaction| transaction.snapshot().clone(),
-        )
+    /// A continuous query's rows, and the commit that they are as of.
+    pub(crate) async fn answer_of(&mut self, query: &str) -> Result<(Rows, u64)> {
+        self.sql("BEGIN").await?;
+        let rows = self
+            .sql(&format!("FROM {}", terrane_sql::quoted_name(query)))
+            .await?;
+        let commit = self.snapshot().commit();
+        self.sql("COMMIT").await?;
+        Ok((rows, commit))
     }
 
     /// Ends the open transaction's work, for an error that no statement knows of.

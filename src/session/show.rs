@@ -1,10 +1,8 @@
 //! SHOW, DESCRIBE and EXPLAIN.
 
-use std::collections::BTreeMap;
-
 use arrow::datatypes::Field;
 use datafusion::common::utils::quote_identifier;
-use datafusion::logical_expr::{Documentation, ExplainOption, LogicalPlanBuilder};
+use datafusion::logical_expr::{ExplainOption, LogicalPlanBuilder};
 use itertools::Itertools;
 use sqlparser::ast::{self, AnalyzeFormatKind, ObjectName, ShowStatementOptions};
 use terrane_store::{ClockKind, Column, Table};
@@ -181,35 +179,11 @@ impl Execution<'_> {
     }
 
     pub(super) fn show_functions(&self) -> Rows {
-        let state = self.state;
-        let mut functions: BTreeMap<_, (_, Option<&Documentation>)> = BTreeMap::new();
-        functions.extend(
-            state
-                .scalar_functions()
-                .iter()
-                .map(|(n, f)| (n, ("scalar", f.documentation()))),
-        );
-        functions.extend(
-            state
-                .window_functions()
-                .iter()
-                .map(|(n, f)| (n, ("window", f.documentation()))),
-        );
-        functions.extend(
-            state
-                .aggregate_functions()
-                .iter()
-                .map(|(n, f)| (n, ("aggregate", f.documentation()))),
-        );
-        Listing::of(&Vec::from_iter(functions))
+        Listing::of(&Vec::from_iter(super::vocabulary::functions(self.state)))
             .text("name", |(name, _)| name)
-            .text("kind", |(_, (kind, _))| kind)
-            .optional_text("syntax", |(_, (_, about))| {
-                Some(&about.as_ref()?.syntax_example)
-            })
-            .optional_text("description", |(_, (_, about))| {
-                Some(&about.as_ref()?.description)
-            })
+            .text("kind", |(_, function)| function.kind)
+            .optional_text("syntax", |(_, function)| Some(function.about?[0]))
+            .optional_text("description", |(_, function)| Some(function.about?[1]))
             .finish()
             .into()
     }

@@ -197,6 +197,7 @@ impl Execution<'_> {
                 _ => (Vec::new(), true),
             },
             Statement::Copy(_) => return Ok(Rows::none()),
+            Statement::Backup(_) | Statement::Check => return Ok(super::backup::listed(&[])),
             _ => (Vec::new(), !Work::Statement(statement).writes()),
         };
         match is_only_read {

@@ -8,6 +8,7 @@
 //! Start at [`Store`], and [`Transaction`] for writes. Nothing here knows SQL or DataFusion.
 
 mod background;
+mod backup;
 mod cache;
 mod change;
 mod claims;
@@ -40,6 +41,7 @@ mod urgency;
 mod write;
 
 pub use background::Background;
+pub use backup::Inventory;
 pub use commit::{Derivation, Deriver};
 pub use difference::Difference;
 pub use error::{Error, Result};

@@ -448,10 +448,7 @@ impl SegmentReader {
             // It was in the cache when the requests were planned.
             None => self.get(path, range).await?,
         };
-        if crc32fast::hash(&bytes) != chunk.crc {
-            let cause = format!("the data at byte {} fails its checksum", chunk.offset);
-            return Err(self.damaged(path, cause));
-        }
+        (chunk.verify(&bytes)).map_err(|cause| self.damaged(path, cause))?;
         Ok(EncodedChunk {
             chunk: chunk.clone(),
             bytes,

@@ -1,6 +1,7 @@
 //! terrane through its public interfaces: SQL scripts, the Rust API and the command line.
 
 mod api;
+mod backups;
 mod cluster;
 mod command_line;
 mod concurrency;
@@ -13,11 +14,15 @@ mod formats;
 mod joins;
 mod kills;
 mod layouts;
+mod lookups;
+mod manual;
 mod migrations;
 mod mining;
+mod mutations;
 mod operators;
 mod postgres;
 mod s3;
+mod saved_files;
 mod scripts;
 mod spatial_files;
 mod spatial_joins;

@@ -59,7 +59,7 @@ pub struct Arguments {
 pub enum Command {
     /// Watch a generated fleet drive through fences; it needs no set-up and stores nothing
     Demo(Demo),
-    /// Share a database with PostgreSQL and Flight SQL clients
+    /// Share a database with PostgreSQL, Flight SQL and HTTP clients, and show its console
     Serve(Serve),
     /// Generate TPC-DS data, run its 99 queries, and show the layouts that they lead to
     Tpcds(Tpcds),
@@ -70,7 +70,7 @@ pub enum Command {
 /// Which database to open, and with what resources.
 #[derive(Debug, Args)]
 pub struct Engine {
-    /// A folder (made on first use), s3://bucket/prefix, or :memory:
+    /// A folder (made on first use), s3://bucket/prefix, :memory:, or for the shell a file such as ships.csv
     #[arg(default_value = ":memory:")]
     pub database: PathBuf,
 

@@ -1,6 +1,7 @@
 //! `terrane demo`: a generated fleet drives through fences, in memory.
 
 use std::io::{self, IsTerminal, Write};
+use std::net::Ipv4Addr;
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
@@ -8,9 +9,11 @@ use anyhow::Result;
 use clap::Args;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use itertools::Itertools;
-use terrane::{Database, Session};
+use terrane::server::{Server, Serving};
+use terrane::{Database, ErrorKind, Session};
 
 use crate::reports::{column_groups, texts};
+use crate::serve;
 
 /// The seconds that it runs for when nobody is watching.
 const UNWATCHED_SECONDS: u64 = 8;
@@ -24,6 +27,8 @@ const ALERTS: &str = "CREATE CONTINUOUS QUERY alerts WITH (retain = '10 seconds'
 /// What a dispatcher keeps asking, for the layout to learn from.
 const REPORT: &str = "SELECT depot, avg(fuel)::INT FROM vehicles
   GROUP BY depot ORDER BY avg(fuel) LIMIT 1";
+/// The part of the map that the console shows.
+const DOWNTOWN: &str = "ST_MakeEnvelope(0, 0, 24, 24)";
 
 #[derive(Debug, Args)]
 pub struct Demo {
@@ -38,6 +43,10 @@ pub struct Demo {
     /// When to stop [default: at Ctrl-C on a terminal, and otherwise 8]
     #[arg(long, value_name = "N")]
     seconds: Option<u64>,
+
+    /// Also show it on the console's map, at this port on loopback, until Ctrl-C
+    #[arg(long, value_name = "PORT", num_args = 0..=1, default_missing_value = serve::HTTP_PORT)]
+    http: Option<u16>,
 }
 
 /// What happened in about a second.
@@ -61,11 +70,19 @@ pub async fn run(database: &Database, demo: &Demo) -> Result<bool> {
     )?;
     let mut position = set_up(&mut session, demo).await?;
 
+    let (mut dispatcher, mut console) = (database.session(), None);
+    if let Some(port) = demo.http {
+        console = Some(open_console(database, port).await?);
+        // So that the scheduler has figures to show.
+        dispatcher.set("deadline", "100 ms")?;
+    }
+
     let screen = out.is_terminal().then(|| {
         ProgressBar::with_draw_target(None, ProgressDrawTarget::stdout())
             .with_style(ProgressStyle::with_template("{msg}").expect("the template is valid"))
     });
-    let seconds = (demo.seconds).or(screen.is_none().then_some(UNWATCHED_SECONDS));
+    let seconds =
+        (demo.seconds).or((screen.is_none() && console.is_none()).then_some(UNWATCHED_SECONDS));
     let (mut commits, mut shown_layout) = (0, String::new());
     for second in 1..=seconds.unwrap_or(u64::MAX) {
         let (mut period, started) = (Period::default(), Instant::now());
@@ -73,6 +90,9 @@ pub async fn run(database: &Database, demo: &Demo) -> Result<bool> {
             period.moves += drive(&mut session, commits % SHIFTS).await?;
             read_changes(&mut session, &mut position, &mut period).await?;
             commits += 1;
+            if console.is_some() {
+                report(&mut dispatcher).await?;
+            }
         }
         let rate = |count: u64| (count as f64 / started.elapsed().as_secs_f64()).round();
         let mut lines = vec![format!(
@@ -82,7 +102,7 @@ pub async fn run(database: &Database, demo: &Demo) -> Result<bool> {
             rate(period.exits)
         )];
         lines.extend(period.events.iter().map(|event| format!("      {event}")));
-        for row in texts(&mut session, REPORT).await? {
+        for row in report(&mut dispatcher).await? {
             lines.push(format!(
                 "      depot {} has the least fuel, {} litres a vehicle",
                 row[0], row[1]
@@ -102,6 +122,42 @@ pub async fn run(database: &Database, demo: &Demo) -> Result<bool> {
     }
     screen.inspect(ProgressBar::abandon);
     Ok(true)
+}
+
+/// Prints a link that opens the console on the moving fleet.
+async fn open_console(database: &Database, port: u16) -> Result<Serving> {
+    let watched = format!(
+        "CREATE CONTINUOUS QUERY downtown WITH (retain = '10 seconds') AS
+       SELECT id, tags, location FROM vehicles WHERE ST_Intersects(location, {DOWNTOWN})"
+    );
+    database.session().sql(&watched).await?;
+    let password = serve::new_password();
+    let server = Server::new(database.clone(), &password).http((Ipv4Addr::LOCALHOST, port).into());
+    let serving = server.start().await?;
+    let fences = format!("FROM fences WHERE ST_Within(area, {DOWNTOWN})");
+    let link = url::form_urlencoded::Serializer::new(String::new())
+        .extend_pairs([
+            ("password", &*password),
+            ("watch", "downtown"),
+            ("sql", &fences),
+        ])
+        .finish();
+    for address in serving.http_address().iter() {
+        writeln!(
+            io::stdout(),
+            "To see it on a map, open http://{address}/#{link}\n"
+        )?;
+    }
+    Ok(serving)
+}
+
+/// No rows if it misses its deadline.
+async fn report(dispatcher: &mut Session) -> Result<Vec<Vec<String>>> {
+    let is_late = |error: &terrane::Error| error.kind() == ErrorKind::Cancelled;
+    match texts(dispatcher, REPORT).await {
+        Err(error) if error.downcast_ref().is_some_and(is_late) => Ok(Vec::new()),
+        rows => rows,
+    }
 }
 
 /// Returns the commit that holds the query's first answer.

@@ -3,23 +3,31 @@
 mod arguments;
 mod commands;
 mod demo;
+mod mistakes;
 mod output;
+mod progress;
 mod reports;
 mod runner;
 mod serve;
 mod shell;
 mod table;
 mod tpcds;
+mod words;
 mod worker;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use terrane::cluster::Cluster;
 use terrane::{Database, ErrorKind};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use self::arguments::{Arguments, Command, Engine, Source};
+use self::mistakes::report;
 use self::runner::Runner;
 
 #[global_allocator]
@@ -36,11 +44,23 @@ fn main() -> ExitCode {
         KEPT_MEMORY_MILLIS.into(),
     );
     let (arguments, sources) = Arguments::read();
-    tracing_subscriber::fmt()
-        .with_max_level(tracing::Level::WARN)
+    // A person is also told of guesses, such as a file's encoding.
+    let own_level = if io::stderr().is_terminal() {
+        Level::INFO
+    } else {
+        Level::WARN
+    };
+    let messages = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
         .with_target(false)
-        .without_time()
+        .without_time();
+    tracing_subscriber::registry()
+        .with(messages)
+        .with(
+            Targets::new()
+                .with_default(Level::WARN)
+                .with_target("terrane::files", own_level),
+        )
         .init();
 
     let engine = match &arguments.command {
@@ -94,17 +114,29 @@ async fn run(arguments: &Arguments, engine: &Engine, sources: &[Source]) -> Resu
     if let Some(Command::Worker(worker)) = &arguments.command {
         return worker::run(worker).await;
     }
-    let database = open(engine).await?;
+    let is_a_file = arguments.command.is_none()
+        && terrane::is_data_file(&engine.database)
+        && !engine.database.is_dir();
+    let location = if is_a_file {
+        Path::new(":memory:")
+    } else {
+        &engine.database
+    };
+    let database = open(engine, location).await?;
+    let view = match is_a_file {
+        true => Some(view_of_file(&database, &engine.database).await?),
+        false => None,
+    };
     let outcome = match &arguments.command {
         Some(Command::Demo(demo)) => demo::run(&database, demo).await,
         Some(Command::Tpcds(tpcds)) => tpcds::run(&database, tpcds).await,
         Some(Command::Serve(serve)) => serve::run(&database, serve).await,
         Some(Command::Worker(_)) | None => {
-            let mut runner = Runner::new(database.session(), arguments);
+            let mut runner = Runner::new(&database, arguments);
             match sources {
-                [] if io::stdin().is_terminal() => {
-                    shell::run(runner, &database, engine).await.map(|()| true)
-                }
+                [] if io::stdin().is_terminal() => shell::run(runner, &engine.database, view)
+                    .await
+                    .map(|()| true),
                 [] => runner.run_all(&[Source::StandardInput]).await,
                 sources => runner.run_all(sources).await,
             }
@@ -117,7 +149,20 @@ async fn run(arguments: &Arguments, engine: &Engine, sources: &[Source]) -> Resu
     outcome
 }
 
-async fn open(engine: &Engine) -> Result<Database> {
+/// Makes a view that is named after the file, and gives that name.
+async fn view_of_file(database: &Database, path: &Path) -> Result<String> {
+    let stem = path.file_prefix().unwrap_or_default().to_string_lossy();
+    let name: String = stem
+        .chars()
+        .map(|c| if c.is_alphanumeric() { c } else { '_' })
+        .collect();
+    let file = path.to_string_lossy().replace('\'', "''");
+    let sql = format!("CREATE VIEW \"{name}\" AS FROM '{file}'");
+    database.session().sql(&sql).await?;
+    Ok(name)
+}
+
+async fn open(engine: &Engine, location: &Path) -> Result<Database> {
     let mut builder = Database::builder();
     if let Some(threads) = engine.resources.threads {
         builder = builder.threads(threads);
@@ -140,7 +185,7 @@ async fn open(engine: &Engine) -> Result<Database> {
         }
         builder = builder.workers(cluster);
     }
-    match builder.open(&engine.database).await {
+    match builder.open(location).await {
         Err(error) if error.kind() == ErrorKind::InUse => anyhow::bail!(
             "{error}. One process has a database at a time: close the other, or share the database with `terrane serve`"
         ),
@@ -151,24 +196,4 @@ async fn open(engine: &Engine) -> Result<Database> {
 /// Whether the reader of our output has gone, as `head` does.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     (error.downcast_ref::<io::Error>()).is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe)
-}
-
-/// Prints an error as one line.
-fn report(error: &anyhow::Error) {
-    let message = format!("{error:#}");
-    let message = table::printable(
-        &message
-            .split('\n')
-            .map(str::trim)
-            .collect::<Vec<_>>()
-            .join(" "),
-    );
-    let _ = match error.downcast_ref::<terrane::Error>() {
-        Some(error) => writeln!(
-            io::stderr(),
-            "Error: {message} (SQLSTATE {})",
-            error.sqlstate()
-        ),
-        None => writeln!(io::stderr(), "Error: {message}"),
-    };
 }

@@ -7,13 +7,16 @@ use clap::ValueEnum;
 use futures::TryStreamExt;
 use terrane::{CsvWriter, GeoJsonWriter, Rows, write_json};
 
-use crate::table::Table;
+use crate::progress::Progress;
+use crate::table::{Table, write_lines};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
     /// Aligned columns; on a terminal, only the first and last rows of a long result
     #[default]
     Table,
+    /// One column a line
+    Line,
     /// NULL is an empty field, and the empty string is ""
     Csv,
     /// One object a line
@@ -31,8 +34,21 @@ pub struct Output {
 }
 
 impl Output {
-    pub async fn print(self, mut rows: Rows) -> Result<()> {
-        let mut bytes = Vec::new();
+    /// `heading` goes with the first output, which also ends the `progress`.
+    pub async fn print(
+        self,
+        mut rows: Rows,
+        heading: String,
+        mut progress: Option<Progress>,
+    ) -> Result<()> {
+        let mut bytes = heading.into_bytes();
+        let mut send = |bytes: &mut Vec<u8>| -> Result<()> {
+            progress = None;
+            let mut out = io::stdout().lock();
+            out.write_all(bytes)?;
+            bytes.clear();
+            Ok(out.flush()?)
+        };
         if !rows.is_query() {
             if let Some(count) = rows
                 .rows_affected()
@@ -66,13 +82,17 @@ impl Output {
                     part.push(&batch)?;
                     writeln!(bytes, "{}", part.render())?;
                 }
-                Format::Table => table.push(&batch)?,
+                Format::Table => {
+                    table.push(&batch)?;
+                    continue;
+                }
+                Format::Line => write_lines(&batch, &mut bytes)?,
                 Format::Csv => csv.rows(&batch, &mut bytes)?,
                 Format::Json => write_json(&batch, &mut bytes)?,
                 Format::Geojson => features
                     .iter_mut()
                     .try_for_each(|writer| writer.rows(&batch, &mut bytes))?,
-                Format::None => {}
+                Format::None => continue,
             }
             send(&mut bytes)?;
         }
@@ -82,11 +102,4 @@ impl Output {
         }
         send(&mut bytes)
     }
-}
-
-fn send(bytes: &mut Vec<u8>) -> Result<()> {
-    let mut out = io::stdout().lock();
-    out.write_all(bytes)?;
-    bytes.clear();
-    Ok(out.flush()?)
 }

@@ -1,15 +1,18 @@
 //! Runs statements from arguments, files and standard input, each as soon as it has been read.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, IsTerminal, Write};
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
-use terrane::{Script, Session};
+use terrane::{Database, Script, Session};
 
 use crate::arguments::{Arguments, Source};
+use crate::mistakes::{point_at, report};
 use crate::output::Output;
-use crate::{is_closed_pipe, report};
+use crate::progress::Progress;
+use crate::{commands, is_closed_pipe};
 
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 
@@ -17,14 +20,29 @@ pub struct Runner {
     pub session: Session,
     pub output: Output,
     pub timer: bool,
+    pub has_quit: bool,
+    /// The last one that the user gave.
+    pub last_statement: Option<String>,
+    /// Printed with the next statement's first output.
+    pub heading: String,
+    database: Database,
+    /// Each source that is being read holds a copy, which Ctrl-C drops too.
+    reading: Arc<()>,
+    has_terminal: bool,
     keep_going: bool,
     all_succeeded: bool,
 }
 
 impl Runner {
-    pub fn new(session: Session, arguments: &Arguments) -> Self {
+    pub fn new(database: &Database, arguments: &Arguments) -> Self {
         Self {
-            session,
+            session: database.session(),
+            has_quit: false,
+            last_statement: None,
+            heading: String::new(),
+            database: database.clone(),
+            reading: Arc::default(),
+            has_terminal: io::stderr().is_terminal(),
             output: Output {
                 format: arguments.format,
                 header: !arguments.no_header,
@@ -46,7 +64,13 @@ impl Runner {
         Ok(self.all_succeeded)
     }
 
+    /// How many sources are being read, one within another.
+    pub fn depth(&self) -> usize {
+        Arc::strong_count(&self.reading) - 1
+    }
+
     pub async fn run(&mut self, source: &Source) -> Result<()> {
+        let _counted = self.reading.clone();
         match source {
             Source::Text(sql) => self.read(sql.as_bytes(), "the command").await,
             Source::StandardInput => self.read(io::stdin().lock(), "standard input").await,
@@ -61,7 +85,7 @@ impl Runner {
 
     async fn read(&mut self, mut input: impl BufRead, name: &str) -> Result<()> {
         let (mut script, mut bytes, mut first) = (Script::default(), Vec::new(), true);
-        loop {
+        while !self.has_quit {
             // Up to a `;` and not a line's end, so that a program on a pipe gets its answer at once.
             // That byte is never part of a longer character.
             bytes.clear();
@@ -80,7 +104,7 @@ impl Runner {
                 script.end();
             }
             for sql in &mut script {
-                match self.statement(&sql).await {
+                match self.commands_and_statement(&sql).await {
                     Err(error) if self.keep_going && !is_closed_pipe(&error) => {
                         report(&error);
                         self.all_succeeded = false;
@@ -89,14 +113,48 @@ impl Runner {
                 }
             }
             if ended {
-                return Ok(());
+                break;
             }
         }
+        Ok(())
+    }
+
+    /// A command ends with its line, and so comes at the start of the text that a `;` ends.
+    pub async fn commands_and_statement(&mut self, mut text: &str) -> Result<()> {
+        while let Some(start) = commands::starts_at(text).filter(|_| !self.has_quit) {
+            let (command, rest) = text[start..]
+                .split_once('\n')
+                .unwrap_or((&text[start..], ""));
+            commands::run(self, command).await?;
+            let mut script = Script::default();
+            script.push(rest);
+            if !script.is_unfinished() {
+                return Ok(());
+            }
+            text = rest;
+        }
+        if self.has_quit {
+            return Ok(());
+        }
+        self.last_statement = Some(text.to_owned());
+        self.statement(text).await
     }
 
     pub async fn statement(&mut self, sql: &str) -> Result<()> {
         let started = Instant::now();
-        self.output.print(self.session.sql(sql).await?).await?;
+        let progress = self
+            .has_terminal
+            .then(|| Progress::show(self.database.clone()));
+        let heading = std::mem::take(&mut self.heading);
+        let rows = self.session.sql(sql).await.map_err(|error| {
+            let pointed = self
+                .has_terminal
+                .then(|| point_at(&error, sql, &self.session.vocabulary()));
+            pointed
+                .flatten()
+                .map_or_else(|| anyhow::Error::from(error), Into::into)
+        })?;
+        self.output.print(rows, heading, progress).await?;
         if self.timer {
             let line = format!("Time: {:.3} ms\n", started.elapsed().as_secs_f64() * 1000.0);
             io::stderr().write_all(line.as_bytes())?;

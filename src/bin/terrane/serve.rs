@@ -13,6 +13,7 @@ use terrane::server::Server;
 use crate::arguments::Engine;
 
 pub const PASSWORD: &str = "TERRANE_PASSWORD";
+pub const HTTP_PORT: &str = "8642";
 const POSTGRES_PORT: &str = "5432";
 /// Threads besides those for queries, so that an urgent statement is read and started while they are all busy.
 pub const SPARE_THREADS: usize = 2;
@@ -32,6 +33,10 @@ pub struct Serve {
     /// Speak Arrow Flight SQL at PORT on loopback, or at HOST:PORT
     #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = "32010", value_parser = address)]
     flight: Option<SocketAddr>,
+
+    /// Serve the console, and SQL over HTTP, at PORT on loopback, or at HOST:PORT
+    #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = HTTP_PORT, value_parser = address)]
+    http: Option<SocketAddr>,
 
     /// Require TLS, with this certificate chain in PEM; needed off loopback
     #[arg(long, value_name = "FILE", requires = "tls_key")]
@@ -108,12 +113,15 @@ pub async fn run(database: &Database, options: &Serve) -> Result<bool> {
     );
     if let Some(address) = options.postgres.or(address(POSTGRES_PORT)
         .ok()
-        .filter(|_| options.flight.is_none()))
+        .filter(|_| options.flight.is_none() && options.http.is_none()))
     {
         server = server.postgres(address);
     }
     if let Some(address) = options.flight {
         server = server.flight(address);
+    }
+    if let Some(address) = options.http {
+        server = server.http(address);
     }
     if let (Some(certificate), Some(key)) = (&options.tls_cert, &options.tls_key) {
         server = server.tls(certificate, key)?;
@@ -141,6 +149,10 @@ pub async fn run(database: &Database, options: &Serve) -> Result<bool> {
                 "grpc"
             }
         );
+    }
+    if let Some(address) = serving.http_address() {
+        let scheme = options.tls_cert.as_ref().map_or("http", |_| "https");
+        println!("listening: {scheme}://{address}/");
     }
     stop.await;
     serving.stop().await;

@@ -61,7 +61,7 @@ impl Program {
             lines: Vec::new(),
             depth: 0,
         };
-        let plan = state.optimize(&planned.plan)?;
+        let plan = crate::optimizer::optimize_plainly(&planned.plan, state)?;
         Ok(
             match compiler.compile(&plan, &vec![true; plan.schema().fields().len()]) {
                 Ok(root) => Self {

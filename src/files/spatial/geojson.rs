@@ -36,7 +36,6 @@ struct Object<'a> {
 pub(in crate::files) fn read(file: &[u8]) -> Result<RecordBatch> {
     let text = str::from_utf8(file)
         .map_err(bad_file)?
-        .trim_start_matches('\u{feff}')
         // A GeoJSON text sequence has this before each feature, and JSON has no other use for it.
         .replace('\u{1e}', " ");
     let (mut objects, mut start) = (Deserializer::from_str(&text).into_iter::<Object>(), 0);

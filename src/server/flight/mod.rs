@@ -10,10 +10,7 @@ mod service;
 use std::sync::Arc;
 
 use arrow_flight::flight_service_server::FlightServiceServer;
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD_NO_PAD;
 use futures::stream;
-use subtle::ConstantTimeEq;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Server, ServerTlsConfig};
 use tonic::{Code, Request, Status};
@@ -21,7 +18,7 @@ use uuid::Uuid;
 
 use self::link::{Link, Socket};
 use self::service::Service;
-use super::{Listener, MOST_MESSAGE_BYTES, MOST_OPEN_RESULTS, Shared, bad_password};
+use super::{Listener, MOST_MESSAGE_BYTES, MOST_OPEN_RESULTS, Shared, bad_password, has_secret};
 use crate::{Error, ErrorKind, Result};
 
 impl From<Error> for Status {
@@ -54,23 +51,6 @@ impl From<Error> for Status {
     }
 }
 
-/// Whether the header has the password, as Basic or Bearer, or the token that a handshake gives for it.
-fn is_let_in(authorization: &str, password: &str, token: &str) -> bool {
-    let is = |given: &[u8], secret: &str| bool::from(given.ct_eq(secret.as_bytes()));
-    match authorization.split_once(' ') {
-        Some(("Bearer", given)) => is(given.as_bytes(), token) | is(given.as_bytes(), password),
-        Some(("Basic", given)) => {
-            let pair = BASE64_STANDARD_NO_PAD
-                .decode(given.trim_end_matches('='))
-                .unwrap_or_default();
-            pair.splitn(2, |&byte| byte == b':')
-                .nth(1)
-                .is_some_and(|given| is(given, password))
-        }
-        _ => false,
-    }
-}
-
 pub(super) fn serve(listener: Listener, shared: Arc<Shared>) -> Result<impl Future<Output = ()>> {
     let token = Uuid::new_v4().simple().to_string();
     let service = FlightServiceServer::new(Service {
@@ -84,7 +64,7 @@ pub(super) fn serve(listener: Listener, shared: Arc<Shared>) -> Result<impl Futu
                 .metadata()
                 .get("authorization")
                 .and_then(|header| header.to_str().ok());
-            if !given.is_some_and(|given| is_let_in(given, &shared.password, &token)) {
+            if !given.is_some_and(|given| has_secret(given, &[&shared.password, &token])) {
                 return Err(bad_password().into());
             }
             Link::of(&request)?.seat()?;

@@ -59,7 +59,7 @@ pub(super) async fn greet(socket: TcpStream, clients: &Clients) -> Option<Greete
                 outbox.buffer.put_u8(b'S');
                 outbox.flush().await.ok()?;
                 let encrypted = identity
-                    .for_postgres
+                    .acceptor
                     .accept(wire::unsplit(inbox, outbox)?)
                     .await
                     .ok()?;

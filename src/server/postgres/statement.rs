@@ -78,11 +78,12 @@ impl Statement {
 
     /// Whether it can be started just to learn its columns.
     pub fn only_reads(&self) -> bool {
+        use terrane_sql::Statement::{Backup, Check, Copy};
         match &self.kind {
             Kind::Engine(prepared) => {
                 !prepared.writes()
                     && !prepared.is_control()
-                    && !matches!(prepared.parsed.statement, terrane_sql::Statement::Copy(_))
+                    && !matches!(prepared.parsed.statement, Copy(_) | Backup(_) | Check)
             }
             Kind::Catalog(_) => true,
             Kind::Local(local) => matches!(local, Local::Show(_)),

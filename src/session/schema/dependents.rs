@@ -26,7 +26,10 @@ impl Execution<'_> {
         .view(view, 0)
         .await?;
         stack::guarded(planned.stack_bytes, || {
-            let (plan, mut columns) = (self.state.optimize(&planned.plan)?, Vec::new());
+            let (plan, mut columns) = (
+                crate::optimizer::optimize_plainly(&planned.plan, self.state)?,
+                Vec::new(),
+            );
             plan.apply_with_subqueries(|node| {
                 if let LogicalPlan::TableScan(scan) = node
                     && let Some(scanned) = Scanned::of(scan)

@@ -25,19 +25,15 @@ use crate::session::dispatch::Execution;
 
 impl Execution<'_> {
     pub(in crate::session) async fn copy(&mut self, copy: &Copy) -> Result<Rows> {
-        let file = copy
-            .path
-            .as_ref()
-            .map(|path| FileOptions::new(path, &copy.options).map(|options| (path, options)))
-            .transpose()?;
         let query = match &copy.direction {
             CopyDirection::From(table, columns) => {
-                let Some((path, options)) = file else {
+                let Some(path) = &copy.path else {
                     refuse!(
                         Unsupported,
                         "COPY FROM STDIN is for PostgreSQL clients; name a file"
                     );
                 };
+                let options = FileOptions::new(path, &copy.options)?;
                 return self.copy_from(table, columns, path, options).await;
             }
             CopyDirection::SubscriptionTo(subscribe) => return self.continuous(subscribe).await,
@@ -52,8 +48,11 @@ impl Execution<'_> {
                 select(items.collect(), (table.clone(), None), &[], None)
             }
         };
-        match file {
-            Some((path, options)) => self.copy_to(query, path, options).await,
+        match &copy.path {
+            Some(path) => {
+                self.copy_to(query, path, FileOptions::for_writing(path, &copy.options)?)
+                    .await
+            }
             None => self.query(&query).await,
         }
     }

@@ -54,6 +54,17 @@ pub(crate) struct Leaf {
 }
 
 impl Chunk {
+    /// Fails with the cause if these are not its bytes.
+    pub fn verify(&self, bytes: &[u8]) -> std::result::Result<(), String> {
+        match crc32fast::hash(bytes) == self.crc {
+            true => Ok(()),
+            false => Err(format!(
+                "the data at byte {} fails its checksum",
+                self.offset
+            )),
+        }
+    }
+
     pub fn bytes(&self) -> u64 {
         self.leaves.iter().map(|leaf| leaf.bytes).sum()
     }

@@ -1,0 +1,324 @@
+//! CSV files as a table, however they were saved. One pass over them checks the rows and settles the types, and
+//! each scan makes another. Both read chunks side by side.
+
+mod convert;
+mod head;
+mod numbers;
+mod spelling;
+mod split;
+mod times;
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::catalog::TableProvider;
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt, TryStreamExt};
+use itertools::Itertools;
+use terrane_store::Column;
+
+use self::spelling::{Fits, Reading, Seen, Spellings};
+use self::split::{Chunks, Rows};
+use super::source::{Source, blocking, one_by_one};
+use super::streamed::{Decode, Streamed};
+use super::{FileOptions, unique_names};
+use crate::error::refuse;
+use crate::{Result, types};
+
+/// How many fields are split before they are typed or converted, so that they stay in the processor's cache.
+const FIELDS_AT_ONCE: usize = 1 << 16;
+
+#[derive(Debug)]
+struct Files {
+    /// Each with whether it has a header, and rows of totals.
+    sources: Vec<(Source, bool, bool)>,
+    options: FileOptions,
+    spellings: Spellings,
+    threads: usize,
+    /// One for each field of a row.
+    readings: Vec<Reading>,
+}
+
+/// The files as a table, and whether its columns have names. With `stored`, they are a source for those columns.
+pub(super) async fn table(
+    sources: Vec<Source>,
+    options: &FileOptions,
+    stored: Option<&[&Column]>,
+    threads: usize,
+) -> Result<(Arc<dyn TableProvider>, bool)> {
+    let mut files = Files {
+        sources: Vec::new(),
+        options: options.clone(),
+        spellings: Spellings::new(options),
+        threads,
+        readings: Vec::new(),
+    };
+    let (mut header, mut seen, mut delimiter) = (None, Vec::new(), options.usual_delimiter);
+    for source in sources {
+        let table = files.open(&source).await?;
+        let (first, is_titled) = (table.first.clone(), table.is_titled);
+        if first.is_empty() {
+            continue;
+        }
+        delimiter = table.chunks.dialect.delimiter;
+        let (mut columns, has_totals) = files.survey(table).await?;
+        if has_totals {
+            tracing::info!(
+                "the rows of totals in {} are skipped",
+                source.path.filename().unwrap_or_default()
+            );
+        }
+        let has_header = options.header.unwrap_or_else(|| match stored {
+            _ if is_titled || header.as_ref() == Some(&first) => true,
+            Some(stored) => heads(&first, stored, &files.spellings),
+            None => stands_out(&first, &columns, &files.spellings),
+        });
+        if !has_header {
+            for (column, value) in columns.iter_mut().zip(&first) {
+                column.add(value, &files.spellings);
+            }
+        }
+        if files.sources.is_empty() {
+            (header, seen) = (has_header.then_some(first), columns);
+        } else if columns.len() != seen.len() || has_header && header != Some(first) {
+            refuse!(
+                BadFile,
+                "{} has other columns than the files before it",
+                source.path
+            );
+        } else {
+            merge(&mut seen, &columns);
+        }
+        files.sources.push((source, has_header, has_totals));
+    }
+    if files.sources.is_empty() {
+        let Some(stored) = stored else {
+            refuse!(BadFile, "it is empty");
+        };
+        seen.resize(stored.len(), Seen::default());
+    }
+
+    // A separator at the end of each line makes a column with no name and no values.
+    let name = |place: usize| header.as_ref().map_or("", |names| names[place].trim());
+    let least = stored.filter(|_| header.is_none()).map_or(1, <[_]>::len);
+    let is_spare = |place: &usize| {
+        (header.is_some() || stored.is_some()) && name(*place).is_empty() && seen[*place].is_empty()
+    };
+    let width = seen.len() - (least..seen.len()).rev().take_while(is_spare).count();
+    let names = unique_names((0..width).map(name));
+    let targets = stored.map(|stored| targets(&names, stored));
+    let mut fields = Vec::new();
+    files.readings = vec![Reading(Fits::TEXT); seen.len()];
+    for (place, name) in names.iter().enumerate() {
+        let reading = || seen[place].reading(name, &seen, delimiter);
+        let (reading, data_type) = match &targets {
+            Some(targets) => reading_for(targets.get(place).copied(), reading)?,
+            None => reading().map(|reading| (reading, reading.data_type()))?,
+        };
+        files.readings[place] = reading;
+        fields.push(Field::new(name, data_type, true));
+    }
+    let table = Streamed::table(files, Arc::new(Schema::new(fields)));
+    Ok((table, header.is_some()))
+}
+
+impl Files {
+    async fn open(&self, source: &Source) -> Result<head::Table> {
+        let (text, options) = (source.text().await?, self.options.clone());
+        blocking(move || head::find_table(text, &options)).await
+    }
+
+    /// Gives the rows of each chunk to `work`, several chunks at once, and keeps their order.
+    fn each_chunk<T, W>(
+        &self,
+        chunks: Chunks,
+        skips_first_row: bool,
+        work: W,
+    ) -> impl Stream<Item = Result<T>> + Send + use<T, W>
+    where
+        T: Send + 'static,
+        W: Fn(Rows) -> Result<T> + Send + Sync + 'static,
+    {
+        let (dialect, work) = (chunks.dialect, Arc::new(work));
+        let tasks = one_by_one(chunks).enumerate().map(move |(number, chunk)| {
+            let work = work.clone();
+            blocking(move || {
+                let chunk = chunk?;
+                let mut rows = chunk.rows(dialect)?;
+                if number == 0 && skips_first_row {
+                    rows.read(&mut Vec::new())?;
+                }
+                work(rows)
+            })
+        });
+        tasks.buffered(self.threads + 1)
+    }
+
+    /// Checks the rows after the first, and finds what their values allow. Also tells whether it has rows of totals,
+    /// which are so labelled in a first column that is otherwise not text.
+    async fn survey(&self, table: head::Table) -> Result<(Vec<Seen>, bool)> {
+        let (width, first_line) = (table.first.len(), table.first_line);
+        let spellings = self.spellings.clone();
+        let unseen = move || [false, true].map(|_| vec![Seen::default(); width]);
+        let chunks = self.each_chunk(table.chunks, true, move |mut rows| {
+            let (mut seen, mut fields) = (unseen(), Vec::new());
+            while let count @ 1.. = rows.read(&mut fields)? {
+                if count != width {
+                    return Err(rows.flaw(format_args!(
+                        "has {count} fields, and line {first_line} has {width}; mend it, or give delim or skip"
+                    )));
+                }
+                let columns = &mut seen[usize::from(is_total(fields[0].raw))];
+                for (column, field) in columns.iter_mut().zip(fields.drain(..)) {
+                    column.add(field.raw, &spellings);
+                }
+            }
+            Ok(seen)
+        });
+        let all = chunks.try_fold(unseen(), async |mut all, seen| {
+            all.iter_mut()
+                .zip(&seen)
+                .for_each(|(all, more)| merge(all, more));
+            Ok(all)
+        });
+        let [mut columns, totals] = all.await?;
+        let has_totals = !totals[0].is_empty() && !columns[0].is_text();
+        if !has_totals {
+            merge(&mut columns, &totals);
+        }
+        Ok((columns, has_totals))
+    }
+
+    fn batches(
+        &self,
+        mut rows: Rows,
+        has_totals: bool,
+        places: &[usize],
+        schema: &SchemaRef,
+    ) -> Result<Vec<RecordBatch>> {
+        let (width, mut fields, mut batches) = (self.readings.len(), Vec::new(), Vec::new());
+        loop {
+            let count = rows.read(&mut fields)?;
+            if count != 0 && count != width {
+                return Err(convert::changed());
+            } else if count != 0 && has_totals && is_total(fields[fields.len() - width].raw) {
+                fields.truncate(fields.len() - width);
+            }
+            if count == 0 && !fields.is_empty() || fields.len() >= FIELDS_AT_ONCE {
+                let wanted = places.iter().map(|&place| (place, self.readings[place]));
+                batches.push(convert::batch(
+                    (&fields, width),
+                    wanted,
+                    schema,
+                    &self.spellings,
+                )?);
+                fields.clear();
+            }
+            if count == 0 {
+                return Ok(batches);
+            }
+        }
+    }
+}
+
+impl Decode for Files {
+    fn rows(
+        self: Arc<Self>,
+        places: Arc<[usize]>,
+        schema: SchemaRef,
+    ) -> BoxStream<'static, Result<RecordBatch>> {
+        let files =
+            stream::iter(self.sources.clone()).then(move |(source, has_header, has_totals)| {
+                let (files, places, schema) = (self.clone(), places.clone(), schema.clone());
+                async move {
+                    let (chunks, converter) = (files.open(&source).await?.chunks, files.clone());
+                    let convert =
+                        move |rows: Rows| converter.batches(rows, has_totals, &places, &schema);
+                    Result::<_>::Ok(files.each_chunk(chunks, has_header, convert))
+                }
+            });
+        let batches = files
+            .try_flatten()
+            .map_ok(|batches| stream::iter(batches).map(Ok));
+        batches.try_flatten().boxed()
+    }
+}
+
+fn merge(all: &mut [Seen], more: &[Seen]) {
+    all.iter_mut()
+        .zip(more)
+        .for_each(|(all, more)| all.merge(more));
+}
+
+fn is_total(label: &str) -> bool {
+    ["total", "totals", "subtotal", "grand total"]
+        .iter()
+        .any(|word| word.eq_ignore_ascii_case(label))
+}
+
+/// Whether a first row is names. It is, unless it has a number or date and every column takes it.
+fn stands_out(first: &[String], columns: &[Seen], spellings: &Spellings) -> bool {
+    let texts = columns.iter().zip(first).map(|(column, value)| {
+        let mut with_first = column.clone();
+        with_first.add(value, spellings);
+        (column.is_text(), with_first.is_text())
+    });
+    let texts = texts.collect_vec();
+    texts.iter().all(|&(_, is_text_with)| is_text_with) || texts.contains(&(false, true))
+}
+
+/// Whether a first row is names: those of the columns, or else words where every column that is not
+/// text wants something else. One bad value among good ones is an error, and never a row skipped.
+fn heads(first: &[String], columns: &[&Column], spellings: &Spellings) -> bool {
+    let mut typed = (first.iter().zip(columns))
+        .filter(|(_, column)| !column.data_type.is_string())
+        .peekable();
+    let is_word = |(value, column): (&String, &&Column)| {
+        let text: ArrayRef = Arc::new(StringArray::from(vec![value.as_str()]));
+        let from = Field::new("", DataType::Utf8, true);
+        value.starts_with(|c: char| !c.is_ascii_digit())
+            && spellings.is_text(value)
+            && types::assign(&text, &from, (column, &column.field()), "").is_err()
+    };
+    let mut names = first.iter().filter(|name| !name.is_empty()).peekable();
+    names.peek().is_some() && names.all(|name| named(name, columns).is_some())
+        || typed.peek().is_some() && typed.all(is_word)
+}
+
+fn named<'a>(name: &str, columns: &[&'a Column]) -> Option<&'a Column> {
+    let name = name.trim().to_lowercase();
+    let mut columns = columns.iter().copied();
+    columns.find(|column| column.name.to_lowercase() == name)
+}
+
+/// Where COPY puts each column: by name if it has them all, and otherwise by position.
+fn targets<'a>(names: &[String], stored: &[&'a Column]) -> Vec<&'a Column> {
+    let by_name = names.iter().map(|name| named(name, stored));
+    by_name
+        .collect::<Option<_>>()
+        .unwrap_or_else(|| stored.to_vec())
+}
+
+/// How a column is read for storing. It stays text unless it has the very type, so that no value is rounded twice.
+fn reading_for(
+    target: Option<&Column>,
+    reading: impl FnOnce() -> Result<Reading>,
+) -> Result<(Reading, DataType)> {
+    let as_text = (Reading(Fits::TEXT), DataType::Utf8View);
+    let Some(wanted) = target.map(|column| &column.data_type) else {
+        return Ok(as_text);
+    };
+    let is_moment =
+        |data_type: &DataType| matches!(data_type, DataType::Date32 | DataType::Timestamp(..));
+    if !wanted.is_numeric() && !is_moment(wanted) {
+        return Ok(as_text);
+    }
+    let reading = reading()?;
+    Ok(match reading.data_type() {
+        found if found == *wanted || is_moment(&found) && is_moment(wanted) => (reading, found),
+        DataType::Int64 if wanted.is_integer() => (reading, DataType::Int64),
+        found if found.is_numeric() && wanted.is_numeric() => (reading, DataType::Utf8View),
+        _ => as_text,
+    })
+}
