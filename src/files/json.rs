@@ -30,8 +30,11 @@ pub(super) async fn table(sources: Vec<Source>) -> Result<Arc<dyn TableProvider>
     let mut schemas = Vec::new();
     for source in &sources {
         let objects = Deserializer::from_reader(objects(source).await?).into_iter::<Value>();
-        let objects =
-            objects.map(|object| object.map_err(|cause| ArrowError::JsonError(cause.to_string())));
+        let objects = objects.map(|object| {
+            object
+                .map(with_long_integers_as_text)
+                .map_err(|cause| ArrowError::JsonError(cause.to_string()))
+        });
         schemas.push(blocking(|| Ok(infer_json_schema_from_iterator(objects)?)).await?);
     }
     let schema = Schema::try_merge(schemas)?;
@@ -39,6 +42,22 @@ pub(super) async fn table(sources: Vec<Source>) -> Result<Arc<dyn TableProvider>
         refuse!(BadFile, "it has no columns");
     }
     Ok(Streamed::table(Files(sources), Arc::new(schema)))
+}
+
+/// A double would round them.
+fn with_long_integers_as_text(mut object: Value) -> Value {
+    fn mend(value: &mut Value) {
+        match value {
+            Value::Number(number) if number.is_u64() && !number.is_i64() => {
+                *value = Value::String(String::new())
+            }
+            Value::Array(items) => items.iter_mut().for_each(mend),
+            Value::Object(members) => members.values_mut().for_each(mend),
+            _ => {}
+        }
+    }
+    mend(&mut object);
+    object
 }
 
 /// The file without the array around its objects, if it has one.

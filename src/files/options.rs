@@ -39,6 +39,7 @@ pub(crate) struct FileOptions {
     /// What a file of this name has, unless its rows say otherwise.
     pub usual_delimiter: u8,
     pub trims: bool,
+    pub is_all_text: bool,
     /// What stands for NULL, besides an empty field.
     pub null: String,
     // `None` leaves each of these to be worked out.
@@ -79,6 +80,7 @@ impl FileOptions {
             compression,
             usual_delimiter: if extension == "tsv" { b'\t' } else { b',' },
             trims: true,
+            is_all_text: false,
             null: String::new(),
             delimiter: None,
             header: None,
@@ -126,6 +128,7 @@ impl FileOptions {
         match (name, value.as_bytes()) {
             ("format", _) => {}
             ("header", _) => self.header = Some(switch()?),
+            ("all_varchar", _) => self.is_all_text = switch()?,
             ("trim", _) => self.trims = switch()?,
             ("nullstr" | "null", _) => self.null = value.to_owned(),
             ("delimiter" | "delim" | "sep", b"\\t") => self.delimiter = Some(b'\t'),
@@ -152,7 +155,7 @@ impl FileOptions {
             }
             _ => {
                 return Err(
-                    "there are format, header, delim, skip, encoding, decimal_separator, dateformat, timestampformat, nullstr and trim",
+                    "there are format, header, delim, skip, encoding, decimal_separator, dateformat, timestampformat, nullstr, trim and all_varchar",
                 );
             }
         }

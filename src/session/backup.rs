@@ -37,7 +37,12 @@ impl Execution<'_> {
 
     pub(super) async fn check_database(&self) -> Result<Rows> {
         let inventory = self.engine.store.check().await?;
-        if let faults @ [_, ..] = &inventory.faults[..] {
+        if inventory.commit == 0 {
+            refuse!(
+                MissingFile,
+                "nothing was ever stored in this database; is its name right?"
+            );
+        } else if let faults @ [_, ..] = &inventory.faults[..] {
             let named = faults.iter().take(MOST_FAULTS).join("; ");
             refuse!(
                 Damaged,

@@ -37,7 +37,7 @@ const TABLE_FUNCTIONS: [[&str; 3]; 11] = [
     [
         "read_csv",
         "read_csv('path' [, option => value]…)",
-        "The rows of CSV files. The options are header, delim, skip, encoding, decimal_separator, dateformat, timestampformat, nullstr and trim.",
+        "The rows of CSV files. The options are header, delim, skip, encoding, decimal_separator, dateformat, timestampformat, nullstr, trim and all_varchar.",
     ],
     [
         "read_geojson",

@@ -201,6 +201,39 @@ async fn a_file_that_can_be_read_in_two_ways_names_the_option_that_settles_it() 
             expected
         );
     }
+    for text in [
+        "name,note\nAnn,ok\nBob,late,sick\nCy,ok,3\nDi,ok,4",
+        "name\nAnn\nSmith, Bob\nLee, Cy\nWu, Di",
+        "lat;p\n52.520;1,5",
+    ] {
+        let file = folder.write("t.csv", text);
+        assert_eq!(
+            refusal(&mut session, &format!("FROM {file}"))
+                .await
+                .sqlstate(),
+            "22P04",
+            "{text}"
+        );
+    }
+    for (name, text, expected) in [
+        ("t.csv", "a;ip\n1;10.100.200.123", "1 10.100.200.123"),
+        ("t.csv", "a;n\n1,5;1.200.123", "1.5 1200123"),
+        (
+            "t.csv",
+            "Account;123\nPeriod;March\n\nday;sum\n14.03.2024;1,5",
+            "2024-03-14 1.5",
+        ),
+        (
+            "t.json",
+            "{\"id\": 12345678901234567891}",
+            "12345678901234567891",
+        ),
+    ] {
+        assert_eq!(
+            run(&mut session, &format!("FROM {}", folder.write(name, text))).await,
+            expected
+        );
+    }
     let file = folder.write("t.csv", b"at,n,name\n08h15 14-03-24,NA, caf\xe9\n");
     let options = "timestampformat => '%Hh%M %d-%m-%y', nullstr => 'NA', encoding => 'latin-1', trim => false, header => true";
     assert_eq!(

@@ -28,6 +28,7 @@ pub(super) struct Table {
 struct Row {
     cells: Vec<String>,
     start: usize,
+    follows_blank: bool,
 }
 
 pub(super) fn find_table(mut text: Reader, options: &FileOptions) -> Result<Table> {
@@ -117,10 +118,12 @@ fn after_line(text: &str) -> &str {
 fn first_rows(text: &str, dialect: Dialect) -> Vec<Row> {
     let (mut rows, mut fields) = (Rows::new(text, 1, dialect), Vec::new());
     let next = || {
+        let end = rows.at;
         rows.read(&mut fields).ok().filter(|&count| count > 0)?;
         Some(Row {
             cells: fields.drain(..).map(|field| field.raw.into()).collect(),
             start: rows.start,
+            follows_blank: rows.start > end,
         })
     };
     std::iter::from_fn(next).take(HEAD_ROWS).collect()
@@ -151,23 +154,41 @@ fn count_titles(rows: &[Row], spellings: &Spellings) -> usize {
     let (_, width) = commonest_width(rows);
     let filled = |row: &Row| row.cells.iter().filter(|cell| !cell.is_empty()).count();
     let named = rows.iter().map(filled).max().unwrap_or(0).min(width);
-    let is_title = |row: &&Row| {
-        let cells = filled(row);
-        let is_padded =
-            cells <= MOST_TITLE_CELLS && cells < named && spellings.is_text(&row.cells[0]);
-        row.cells.len() != width || is_padded
-    };
-    let titles = rows.iter().take_while(is_title).count();
-    let Some((header, below)) = rows[titles..].split_first() else {
-        return 0;
-    };
+    let is_short = |row: &Row| filled(row) <= MOST_TITLE_CELLS && spellings.is_text(&row.cells[0]);
     let is_value = |cell: &String| !cell.is_empty() && !spellings.is_text(cell);
-    // With only text below, a row of words is a header only under what could not be one.
-    let is_clear = below.iter().flat_map(|row| &row.cells).any(is_value)
-        || rows[..titles]
-            .iter()
-            .all(|row| filled(row) == 1 && width > 2)
-        || rows[..titles].iter().all(|row| row.cells.len() == 1);
-    let has_names = !header.cells.iter().any(is_value) && filled(header) + 1 >= named;
-    if has_names && is_clear { titles } else { 0 }
+    let is_header = |place: &usize| {
+        let (titles, [header, below @ ..]) = rows.split_at(*place) else {
+            return false;
+        };
+        let is_typed = |column: usize| {
+            let mut cells = below
+                .iter()
+                .filter_map(|row| row.cells.get(column))
+                .filter(|cell| !cell.is_empty())
+                .peekable();
+            cells.peek().is_some() && cells.all(is_value)
+        };
+        let (heads_values, is_apart) = ((0..width).any(is_typed), header.follows_blank);
+        // A row that is nearly as full as the table's may be its header, with a fault below.
+        let is_title = |row: &Row| match row.cells.len() == width {
+            true if heads_values => is_short(row) && (is_apart || filled(row) < named),
+            true => filled(row) == 1 && width > 2 && is_short(row),
+            false if filled(row) == 1 => heads_values || is_apart || width > 2,
+            false => is_apart || heads_values && filled(row) + 2 <= width,
+        };
+        header.cells.len() == width
+            && filled(header) + 1 >= named
+            && !header.cells.iter().any(is_value)
+            && titles.iter().all(is_title)
+    };
+    let unlike = rows
+        .iter()
+        .take_while(|row| row.cells.len() != width || is_short(row) && filled(row) < named);
+    let after_gap = rows
+        .iter()
+        .skip(1)
+        .position(|row| row.follows_blank)
+        .map(|place| place + 1);
+    let places = [Some(unlike.count()).filter(|&count| count > 0), after_gap];
+    places.into_iter().flatten().find(is_header).unwrap_or(0)
 }

@@ -61,13 +61,17 @@ pub(super) async fn table(
         if first.is_empty() {
             continue;
         }
+        let name = source.path.filename().unwrap_or_default();
+        if is_titled {
+            tracing::info!(
+                "the lines of {name} above line {} are skipped as a title",
+                table.first_line
+            );
+        }
         delimiter = table.chunks.dialect.delimiter;
         let (mut columns, has_totals) = files.survey(table).await?;
         if has_totals {
-            tracing::info!(
-                "the rows of totals in {} are skipped",
-                source.path.filename().unwrap_or_default()
-            );
+            tracing::info!("the rows of totals in {name} are skipped");
         }
         let has_header = options.header.unwrap_or_else(|| match stored {
             _ if is_titled || header.as_ref() == Some(&first) => true,
@@ -111,7 +115,7 @@ pub(super) async fn table(
     let mut fields = Vec::new();
     files.readings = vec![Reading(Fits::TEXT); seen.len()];
     for (place, name) in names.iter().enumerate() {
-        let reading = || seen[place].reading(name, &seen, delimiter);
+        let reading = || seen[place].reading(name, &seen, delimiter, &files.spellings);
         let (reading, data_type) = match &targets {
             Some(targets) => reading_for(targets.get(place).copied(), reading)?,
             None => reading().map(|reading| (reading, reading.data_type()))?,

@@ -67,6 +67,7 @@ pub(super) struct Spellings {
     date_format: Option<String>,
     timestamp_format: Option<String>,
     null: String,
+    is_all_text: bool,
 }
 
 impl Spellings {
@@ -79,6 +80,7 @@ impl Spellings {
             },
             date_format: options.date_format.clone(),
             timestamp_format: options.timestamp_format.clone(),
+            is_all_text: options.is_all_text,
             null: options.null.clone(),
         }
     }
@@ -179,39 +181,53 @@ impl Seen {
     }
 
     /// The one way to read the column. Where its own values leave two, the file's other columns may tell the custom.
-    pub fn reading(&self, name: &str, all: &[Self], delimiter: u8) -> Result<Reading> {
-        if self.is_text() {
+    pub fn reading(
+        &self,
+        name: &str,
+        all: &[Self],
+        delimiter: u8,
+        spellings: &Spellings,
+    ) -> Result<Reading> {
+        let mut kinds = [Fits::MOMENT, Fits::NUMBER, Fits::BOOLEAN].into_iter();
+        let Some(kind) =
+            kinds.find(|&kind| self.fits.has(kind) && !self.is_empty() && !spellings.is_all_text)
+        else {
             return Ok(Reading(Fits::TEXT));
-        }
-        let kinds = [Fits::MOMENT, Fits::NUMBER, Fits::BOOLEAN];
-        let kind = kinds.into_iter().find(|&kind| self.fits.has(kind));
-        let (kind, mut fits) = kind.map_or((Fits::TEXT, Fits::TEXT), |k| (k, self.fits & k));
-        if let (Some(value), [true, true]) = (&self.doubtful, fits.customs()) {
-            let customs = all.iter().map(|column| (column.fits & kind).customs());
-            let shown = |custom| customs.clone().any(|customs| customs == custom);
-            fits = fits
-                & match (shown([true, false]), shown([false, true])) {
-                    (true, false) => Fits::POINT,
-                    (false, true)
-                        if kind == Fits::MOMENT || delimiter != b',' || value.contains(',') =>
-                    {
-                        Fits::COMMA
-                    }
-                    _ if kind == Fits::MOMENT => refuse!(
-                        BadFile,
-                        "nothing tells day from month in '{value}', in column \"{name}\"; give dateformat => '{}' or '{}'",
-                        date_format(value, "%d", "%m"),
-                        date_format(value, "%m", "%d")
-                    ),
-                    _ if !value.contains(',') => Fits::POINT,
-                    (false, false) if delimiter == b';' => Fits::COMMA,
-                    _ => refuse!(
-                        BadFile,
-                        "nothing tells whether the comma of '{value}', in column \"{name}\", starts a fraction; give decimal_separator => ',' or '.'"
-                    ),
-                };
-        }
-        Ok(Reading(Fits(fits.0.isolate_lowest_one())))
+        };
+        // Only a fraction shows a custom for numbers: `10.100.200.123` is likelier an address than ten billion.
+        let telling = all
+            .iter()
+            .filter(|column| !column.fits.has(Fits::INTEGER & Fits::COMMA));
+        let customs = telling.map(|column| (column.fits & kind).customs());
+        let shown = [[true, false], [false, true]]
+            .map(|custom| customs.clone().any(|customs| customs == custom));
+        let fits = self.fits & kind;
+        let custom = match (&self.doubtful, fits.customs()) {
+            (Some(value), [true, true]) => match (shown, value.contains(',')) {
+                ([true, false], _) => Fits::POINT,
+                ([false, true], has_comma) if has_comma || kind == Fits::MOMENT => Fits::COMMA,
+                _ if kind == Fits::MOMENT => refuse!(
+                    BadFile,
+                    "nothing tells day from month in '{value}', in column \"{name}\"; give dateformat => '{}' or '{}'",
+                    date_format(value, "%d", "%m"),
+                    date_format(value, "%m", "%d")
+                ),
+                ([false, false], true) if delimiter == b';' => Fits::COMMA,
+                ([_, false] | [true, _], false) => Fits::POINT,
+                (_, false) if delimiter == b',' => Fits::POINT,
+                _ => refuse!(
+                    BadFile,
+                    "nothing tells whether '{value}', in column \"{name}\", has a decimal point or comma; give decimal_separator => '.' or ','"
+                ),
+            },
+            (_, [false, true])
+                if fits.has(Fits::INTEGER) && !shown[1] && spellings.decimal != Fits::COMMA =>
+            {
+                Fits::TEXT
+            }
+            _ => Fits::ANYTHING,
+        };
+        Ok(Reading(Fits((fits & custom).0.isolate_lowest_one())))
     }
 }
 

@@ -154,7 +154,7 @@ pub(super) struct Rows<'a> {
     dialect: Dialect,
     /// Where the row that was read last starts, and where the next does.
     pub start: usize,
-    at: usize,
+    pub at: usize,
 }
 
 impl<'a> Rows<'a> {

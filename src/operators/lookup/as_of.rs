@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::buffer::NullBuffer;
+use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use datafusion::error::Result;
 use datafusion::execution::async_try_stream;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
@@ -51,7 +52,10 @@ impl AsOf {
         side: usize,
         mut visit: impl FnMut(u32, Option<(&[u8], [u64; 2])>),
     ) -> Result<()> {
-        let columns = columns_at(batch, &self.keys[side]);
+        let columns = columns_at(batch, &self.keys[side])
+            .into_iter()
+            .map(without_negative_zero)
+            .collect_vec();
         let rows = converter(batch.schema_ref(), &self.keys[side])?.convert_columns(&columns)?;
         let nulls = columns.iter().fold(None, |all, column| {
             NullBuffer::union(all.as_ref(), column.logical_nulls().as_ref())
@@ -110,6 +114,23 @@ impl AsOf {
             _ => up_to(),
         };
         series.get(place).map(|&(_, position)| position)
+    }
+}
+
+/// As bytes, it would come before zero.
+fn without_negative_zero(column: ArrayRef) -> ArrayRef {
+    match column.data_type() {
+        DataType::Float64 => Arc::new(
+            column
+                .as_primitive::<Float64Type>()
+                .unary::<_, Float64Type>(|x| x + 0.0),
+        ),
+        DataType::Float32 => Arc::new(
+            column
+                .as_primitive::<Float32Type>()
+                .unary::<_, Float32Type>(|x| x + 0.0),
+        ),
+        _ => column,
     }
 }
 

@@ -3,27 +3,26 @@
 
 mod as_of;
 mod correlation;
+mod need;
 mod node;
 mod subqueries;
 
 use std::sync::Arc;
 
 use datafusion::common::DFSchema;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::Transformed;
 use datafusion::config::ConfigOptions;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
-use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprSchemable, Filter, LogicalPlan, Operator, Projection,
-};
+use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection};
 use datafusion::optimizer::rewrite_set_comparison::RewriteSetComparison;
 use datafusion::optimizer::{Analyzer, AnalyzerRule, OptimizerContext, OptimizerRule};
 
 pub(super) use self::as_of::marker;
+use self::need::Need;
 use self::node::Lookup;
 pub(super) use self::node::LookupPlanner;
-use super::visible_columns;
 use crate::ErrorKind;
 
 /// Analyzes a plan and gives it to `rules`. DataFusion's joins are tried first, since they are the quicker.
@@ -46,85 +45,6 @@ pub(super) fn with_lookups(
     let mut analyzer = state.analyzer().clone();
     analyzer.rules.push(Arc::new(Lookups));
     run(&analyzer, plan)
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Need {
-    None,
-    Perhaps,
-    Surely,
-}
-
-impl Need {
-    fn of(plan: &LogicalPlan) -> Result<Self> {
-        let mut need = Self::None;
-        plan.apply_with_subqueries(|node| {
-            node.apply_expressions(|root| {
-                root.apply(|part| {
-                    need = need.max(match part {
-                        _ if reads_further_out(node, part)? => Self::Surely,
-                        Expr::InSubquery(_) if loses_nulls(node, root, part)? => Self::Surely,
-                        Expr::InSubquery(_)
-                        | Expr::Exists(_)
-                        | Expr::SetComparison(_)
-                        | Expr::OuterReferenceColumn(..) => Self::Perhaps,
-                        _ if as_of::is_marker(part) => Self::Surely,
-                        _ => Self::None,
-                    });
-                    Ok(TreeNodeRecursion::Continue)
-                })
-            })
-        })?;
-        Ok(need)
-    }
-}
-
-/// Whether it is a subquery that reads a query beyond the one that it is in, whose columns DataFusion's joins lose.
-fn reads_further_out(node: &LogicalPlan, part: &Expr) -> Result<bool> {
-    let read = match part {
-        Expr::ScalarSubquery(query) => &query.outer_ref_columns,
-        Expr::Exists(test) => &test.subquery.outer_ref_columns,
-        Expr::InSubquery(test) => &test.subquery.outer_ref_columns,
-        Expr::SetComparison(test) => &test.subquery.outer_ref_columns,
-        _ => return Ok(false),
-    };
-    let visible = visible_columns(node)?;
-    Ok(read.iter().any(
-        |read| matches!(read, Expr::OuterReferenceColumn(_, column) if !visible.has_column(column)),
-    ))
-}
-
-/// DataFusion's joins give false for an IN that is NULL. That is right only where both drop the row, and in the one
-/// NOT IN that it has a join for.
-fn loses_nulls(node: &LogicalPlan, root: &Expr, part: &Expr) -> Result<bool> {
-    fn only_keeps_rows(condition: &Expr, part: &Expr) -> bool {
-        match condition {
-            Expr::BinaryExpr(BinaryExpr {
-                left,
-                op: Operator::And | Operator::Or,
-                right,
-            }) => only_keeps_rows(left, part) || only_keeps_rows(right, part),
-            _ => std::ptr::eq(condition, part),
-        }
-    }
-    let Expr::InSubquery(test) = part else {
-        return Ok(false);
-    };
-    let is_safe = matches!(node, LogicalPlan::Filter(_))
-        && match test.negated {
-            false => only_keeps_rows(root, part),
-            true => {
-                matches!(*test.expr, Expr::Column(_))
-                    && test.subquery.outer_ref_columns.is_empty()
-                    && split_conjunction(root)
-                        .into_iter()
-                        .any(|term| std::ptr::eq(term, part))
-            }
-        };
-    let mut listed = test.subquery.subquery.schema().fields().iter();
-    Ok(!is_safe
-        && (listed.any(|field| field.is_nullable())
-            || test.expr.nullable(&*visible_columns(node)?).unwrap_or(true)))
 }
 
 #[derive(Debug)]
