@@ -118,7 +118,11 @@ def interfaces(home: Path, theirs: duckdb.DuckDBPyConnection) -> None:
         def in_process(sql: str) -> object:
             return theirs.execute(sql).to_arrow_table()
 
-        ways = {"PostgreSQL": postgres.execute, "Flight SQL": by_flight, "HTTP": by_http}
+        ways: dict[str, Callable[[str], object]] = {
+            "PostgreSQL": postgres.execute,
+            "Flight SQL": by_flight,
+            "HTTP": by_http,
+        }
         for result, sql in [("a row", "FROM t WHERE id = 77"), ("every row", "FROM t")]:
             peer = min(timed(partial(in_process, sql)) for _ in range(RUNS))
             for name, ask in ways.items():

@@ -164,7 +164,7 @@ def compare_changes(root: str, files: Path, rows: int) -> int:
     for number in range(len(changes)):
         alone, divided = (f"FROM '{files}/{number}-{count}.parquet'" for count in (0, 3))
         either = f"({alone} EXCEPT ALL {divided}) UNION ALL ({divided} EXCEPT ALL {alone})"
-        differing += duckdb.sql(f"{either} LIMIT 1").fetchone() is not None
+        differing += duckdb.execute(f"{either} LIMIT 1").fetchone() is not None
     print(f"{len(changes) - differing} of {len(changes)} changed tables are equal")
     return differing
 
