@@ -52,7 +52,8 @@ async fn connect(server: &Serving) -> (Client, JoinHandle<()>, TcpStream) {
     loop {
         match try_connect(server).await {
             Ok(connected) => return connected,
-            Err(error) => assert_eq!(error.code(), Some(&SqlState::TOO_MANY_CONNECTIONS)),
+            // On a busy machine, logging in may itself take longer than a short stall timeout.
+            Err(error) => assert!(matches!(error.code().unwrap().code(), "53300" | "25P03")),
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
     }

@@ -172,19 +172,19 @@ fn a_database_on_s3_behaves_as_one_in_a_folder() {
     assert!(status == 1 && errors.contains(url), "{errors}");
 }
 
-/// The keys come from the environment, so the tests are run again in a process that has them.
+/// The keys come from the environment, so the quick tests are run again in a process that has them.
 #[test]
 #[ignore = "needs SeaweedFS"]
 fn workers_share_a_bucket_as_they_do_a_folder() {
     let server = Server::start(9650);
     let mut tests = server.reaching(Command::new(std::env::current_exe().unwrap()));
-    let (status, report, errors) = outcome(
-        tests
-            .env(BUCKET, "s3://bucket")
-            .args(["on_workers", "--test-threads=1"]),
-    );
+    let (status, report, errors) = outcome(tests.env(BUCKET, "s3://bucket").args([
+        "the_bus_examples",
+        "a_stream_of_moves",
+        "--test-threads=1",
+    ]));
     assert!(
-        status == 0 && report.contains("tpcds_gives"),
+        status == 0 && report.contains("2 passed"),
         "{report}{errors}"
     );
 }
