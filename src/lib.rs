@@ -57,4 +57,4 @@ pub use session::{Database, DatabaseBuilder, Prepared, Rows, Session, Vocabulary
 pub use terrane_spatial as spatial;
 pub use terrane_sql::Script;
 pub use terrane_store::Sizes;
-pub use types::{column_type_name, formatter, type_name, with_geometries_as_text};
+pub use types::{Cells, column_type_name, formatter, type_name, with_geometries_as_text};

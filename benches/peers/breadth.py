@@ -1,4 +1,4 @@
-"""Everyday work beside DuckDB, on a small and a large table, and results through each interface.
+"""Everyday work beside DuckDB, on tables of several sizes, and results through each interface.
 
 Both engines run the same text on their own tables, in turn. The best of three runs counts.
 """
@@ -6,10 +6,14 @@ Both engines run the same text on their own tables, in turn. The best of three r
 import argparse
 import http.client
 import math
+import re
+import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
-from collections.abc import Callable
+import timeit
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -17,10 +21,16 @@ from urllib.parse import urlsplit
 import adbc_driver_flightsql.dbapi as flight
 import duckdb
 import psycopg
-from engine import THREADS, Terrane
+from engine import BENCH, BINARY, THREADS, Terrane
 
 from server import PASSWORD, Server
 
+# terrane's seconds, and DuckDB's.
+Times = tuple[float, float]
+# The program itself, without the Python script that starts it.
+SHELL = Path(sysconfig.get_path("purelib")) / "duckdb_cli/duckdb"
+PEAK = "the peak memory of all that, MB"
+RESULTS = {"a row": "FROM t WHERE id = 77", "every row": "FROM t"}
 RUNS = 3
 WIDE = 1000
 REPORTS = """SELECT i AS id, i * 7919 % 5003 AS vehicle,
@@ -64,14 +74,12 @@ CATALOG = {
 }
 
 
-def timed(work: Callable[[], object]) -> float:
+def best_time(work: Callable[[], object]) -> float:
     """Seconds."""
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
+    return min(timeit.repeat(work, number=1, repeat=RUNS))
 
 
-def compare(ours: Terrane, theirs: duckdb.DuckDBPyConnection, script: str) -> tuple[float, float]:
+def compare(ours: Terrane, theirs: duckdb.DuckDBPyConnection, script: str) -> Times:
     """The best time of each. The answers must agree."""
     statements = [sql for sql in script.split(";") if sql]
     best = [math.inf, math.inf]
@@ -88,16 +96,39 @@ def compare(ours: Terrane, theirs: duckdb.DuckDBPyConnection, script: str) -> tu
     return best[0], best[1]
 
 
-def report(name: str, ours: float, theirs: float) -> None:
-    """Prints a row of a Markdown table."""
-    print(
-        f"| {name} | {ours * 1000:,.1f} | {theirs * 1000:,.1f} | {ours / theirs:.2f} |", flush=True
-    )
+def standing_queries(ours: Terrane, theirs: duckdb.DuckDBPyConnection) -> Times:
+    """1,000 new rows, and 100 fresh answers. terrane keeps them, and DuckDB runs the queries."""
+    queries = [
+        f"SELECT depot, count(*) AS n, max(speed) AS top FROM s WHERE speed > {n} GROUP BY depot"
+        for n in range(100)
+    ]
+    for run in (ours.run, theirs.execute):
+        run("CREATE TABLE s AS SELECT id, depot, speed FROM t")
+    for number, query in enumerate(queries):
+        ours.run(f"CREATE CONTINUOUS QUERY q{number} AS {query}")
+    write = "INSERT INTO s SELECT id, depot, speed FROM t WHERE id < 1000"
+
+    def afresh() -> list[list[tuple[object, ...]]]:
+        theirs.execute(write)
+        return [theirs.execute(query).fetchall() for query in queries]
+
+    times = min(ours.run(write).seconds for _ in range(RUNS)), best_time(afresh)
+    expected = theirs.execute(f"SELECT sum(n) FROM ({queries[50]})").fetchall()[0][0]
+    assert int(ours.run("SELECT sum(n) FROM q50").text) == expected
+    ours.run("DROP TABLE s CASCADE")
+    return times
 
 
-def interfaces(home: Path, theirs: duckdb.DuckDBPyConnection) -> None:
-    """One value and a whole table through each server, beside DuckDB's to Arrow in this process."""
+def through_servers(home: Path, theirs: duckdb.DuckDBPyConnection) -> Iterator[tuple[str, Times]]:
+    """To a Python client, and to a Rust program. DuckDB gives Arrow in this process."""
     login = {"username": "terrane", "password": PASSWORD}
+    peer = {
+        result: best_time(partial(lambda sql: theirs.execute(sql).to_arrow_table(), sql))
+        for result, sql in RESULTS.items()
+    }
+    for result, sql in RESULTS.items():
+        runs = subprocess.check_output([BENCH, "library", home, sql], text=True).split()
+        yield f"{result} in Rust", (min(map(float, runs)), peer[result])
     with (
         Server(home, f"--threads={THREADS}") as server,
         psycopg.connect(server.postgres, autocommit=True) as postgres,
@@ -115,43 +146,70 @@ def interfaces(home: Path, theirs: duckdb.DuckDBPyConnection) -> None:
             cursor.execute(sql)
             return cursor.fetch_arrow_table()
 
-        def in_process(sql: str) -> object:
-            return theirs.execute(sql).to_arrow_table()
-
         ways: dict[str, Callable[[str], object]] = {
             "PostgreSQL": postgres.execute,
             "Flight SQL": by_flight,
-            "HTTP": by_http,
+            "HTTP, as CSV": by_http,
         }
-        for result, sql in [("a row", "FROM t WHERE id = 77"), ("every row", "FROM t")]:
-            peer = min(timed(partial(in_process, sql)) for _ in range(RUNS))
+        for result, sql in RESULTS.items():
             for name, ask in ways.items():
-                best = min(timed(partial(ask, sql)) for _ in range(RUNS))
-                report(f"{result} by {name}", best, peer)
+                yield f"{result} by {name}", (best_time(partial(ask, sql)), peer[result])
 
 
-def main() -> int:
+def through_shells(folder: Path) -> Iterator[tuple[str, Times]]:
+    """Each engine's own command line, from the start of its process to the end."""
+
+    def seconds(*command: str | Path) -> float:
+        return best_time(partial(subprocess.run, command, stdout=subprocess.DEVNULL, check=True))
+
+    yield "start and stop", (seconds(BINARY, "-c", "SELECT 1"), seconds(SHELL, "-c", "SELECT 1"))
+    for result, sql in RESULTS.items():
+        ours = seconds(BINARY, folder / "ours", "--format=csv", "-c", sql)
+        theirs = seconds(SHELL, folder / "peer.db", "-csv", "-c", sql)
+        yield f"open, and print {result}", (ours, theirs)
+
+
+def measure(
+    folder: Path, rows: int, work: dict[str, str], only: str
+) -> Iterator[tuple[str, Times]]:
+    """All the work on one size of table."""
+    with duckdb.connect(folder / "peer.db", config={"threads": THREADS}) as theirs:
+        theirs.execute("SET enable_progress_bar = false")
+        theirs.execute(f"CREATE TABLE t AS {REPORTS.format(rows=rows)}")
+        for kind in ("csv", "json", "parquet"):
+            theirs.execute(f"COPY t TO '{folder}/in.{kind}'")
+        with Terrane(folder / "ours") as ours:
+            ours.run(f"CREATE TABLE t AS FROM '{folder}/in.parquet'")
+            for name, script in work.items():
+                if re.search(only, name):
+                    yield name, compare(ours, theirs, script.format(folder=folder))
+            if re.search(only, name := "keep 100 queries' answers"):
+                yield name, standing_queries(ours, theirs)
+            yield PEAK, (ours.peak_bytes() / 1e9, math.nan)
+        if re.search(only, "interfaces"):
+            yield from through_servers(folder / "ours", theirs)
+    if re.search(only, "interfaces"):
+        yield from through_shells(folder)
+
+
+def main() -> None:
     """Fails if an answer differs."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[20_000, 2_000_000])
-    parser.add_argument("--only", default="", help="a part of the names of the work to do")
+    parser.add_argument("--rows", type=int, nargs="+", default=[20_000, 200_000, 2_000_000])
+    parser.add_argument("--only", default="", help="a regular expression that picks the work")
     options = parser.parse_args()
+    cells: dict[str, dict[int, str]] = {}
     for rows in options.rows:
-        print(f"\n| {rows:,} rows | terrane, ms | DuckDB, ms | ratio |")
+        work = WORK | (CATALOG if rows == options.rows[0] else {})
         with tempfile.TemporaryDirectory() as folder:
-            theirs = duckdb.connect(f"{folder}/peer.db", config={"threads": THREADS})
-            theirs.execute(f"CREATE TABLE t AS {REPORTS.format(rows=rows)}")
-            for kind in ("csv", "json", "parquet"):
-                theirs.execute(f"COPY t TO '{folder}/in.{kind}'")
-            with Terrane(f"{folder}/ours") as ours:
-                ours.run(f"CREATE TABLE t AS FROM '{folder}/in.parquet'")
-                for name, script in (WORK | (CATALOG if rows == options.rows[0] else {})).items():
-                    if options.only in name:
-                        report(name, *compare(ours, theirs, script.format(folder=folder)))
-            if options.only in "interfaces":
-                interfaces(Path(folder) / "ours", theirs)
-    return 0
+            for name, (ours, theirs) in measure(Path(folder), rows, work, options.only):
+                ratio = "" if name == PEAK else f" ({ours / theirs:.2f})"
+                cells.setdefault(name, {})[rows] = f"{ours * 1000:,.1f}{ratio}"
+                print(f"{rows:,} rows, {name}: {cells[name][rows]}", file=sys.stderr)
+    print("| ms, and the ratio to DuckDB |", *(f"{rows:,} rows |" for rows in options.rows))
+    for name, sizes in cells.items():
+        print(f"| {name} |", *(f"{sizes.get(rows, '')} |" for rows in options.rows))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -11,7 +11,10 @@ from typing import Self
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("TERRANE", ROOT / "target/release/terrane"))
+BENCH = BINARY.with_name("terrane-bench")
 THREADS = 2
+# An exit status that tells a finished comparison from a crash.
+ANSWERS_DIFFER = 3
 csv.field_size_limit(1 << 30)
 
 

@@ -16,13 +16,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import shapely
-from engine import BINARY, Terrane
+from engine import BENCH, Terrane
 from numpy.typing import NDArray
 from postgis import postgis
 
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]
-BENCH = BINARY.with_name("terrane-bench")
 KEYWORDS = 10_000
 FENCES_PER_TOWN = 20_000
 # For each size of batch.

@@ -162,13 +162,15 @@ def best_peer(
 
 def compare_speed(folder: Path, runs: int) -> None:
     """Prints the best time and the peak memory of each engine."""
-    print("case, itemsets | pyfim | terrane on 1 thread | on 2")
+    print(
+        "| data, kind, `min_count`: itemsets | pyfim | terrane, 1 thread, and ratio | 2 threads |"
+    )
     for group, cases in SPEED_CASES.items():
         ratios: dict[int, list[float]] = {1: [], 2: []}
         for name, kind, count in cases:
             algorithm, peer, memory, expected = best_peer(folder, (name, kind, count), runs)
-            line = f"{name} {kind} {count}, {expected.total():,}"
-            line += f" | {algorithm} {peer:.2f} s {memory >> 20} MB"
+            line = f"| {name}, {kind}, {count}: {expected.total():,}"
+            line += f" | {algorithm} {peer:.2f} s, {memory >> 20} MB"
             sql = itemsets_sql("size, count(*)", kind, count) + " GROUP BY size"
             for threads, found in ratios.items():
                 with holding(load(folder, name), threads) as engine:
@@ -177,10 +179,10 @@ def compare_speed(folder: Path, runs: int) -> None:
                 assert {int(size): int(number) for size, number in answers[0].rows()} == expected
                 seconds = min(answer.seconds for answer in answers)
                 found.append(seconds / peer)
-                line += f" | {seconds:.3f} s {memory >> 20} MB {found[-1]:.2f}"
-            print(line, flush=True)
+                line += f" | {seconds:.2f} s, {memory >> 20} MB: {found[-1]:.2f}"
+            print(line, "|", flush=True)
         means = [f"{statistics.geometric_mean(found):.2f}" for found in ratios.values()]
-        print(f"{group}, geometric mean | | {' | '.join(means)}")
+        print(f"| **{group}, geometric mean** | | {' | '.join(means)} |")
 
 
 def time_window(baskets: Baskets, kind: str, support: float, slides: int) -> str:
@@ -217,8 +219,8 @@ def time_window(baskets: Baskets, kind: str, support: float, slides: int) -> str
     afresh = statistics.median(answer.seconds for answer in answers)
     slide = times[1] - times[0]
     return (
-        f"{int(answers[0].rows()[0][0]):,} itemsets | insert alone {times[0] * 1000:.1f} ms | "
-        f"slide {slide * 1000:.1f} ms | afresh {afresh * 1000:.1f} ms | {afresh / slide:.1f}"
+        f"{int(answers[0].rows()[0][0]):,} | {times[0] * 1000:.1f} | "
+        f"{slide * 1000:.1f} | {afresh * 1000:.1f} | {afresh / slide:.1f}"
     )
 
 
@@ -235,9 +237,10 @@ def main() -> None:
     if arguments.only in (None, "speed"):
         compare_speed(arguments.folder, arguments.runs)
     if arguments.only in (None, "window"):
+        print("\n| data, kind, `min_support` | itemsets | insert, ms | slide | afresh | speed-up |")
         for name, kind, support in WINDOW_CASES:
             line = time_window(load(arguments.folder, name), kind, support, slides=100)
-            print(f"{name} {kind} {support} | {line}", flush=True)
+            print(f"| {name}, {kind}, {support} | {line} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -149,7 +149,9 @@ def main() -> None:
             for sql in generate(folder, arguments.rows):
                 ours.run(sql)
                 peer.execute(sql)
-        print(f"example | terrane | DuckDB {duckdb.__version__}, each way | ratio to its fastest")
+        print(
+            f"| change | terrane | DuckDB {duckdb.__version__}, each way | ratio to its fastest |"
+        )
         for example in EXAMPLES:
             runs = [
                 [
@@ -160,7 +162,9 @@ def main() -> None:
             ]
             own, *theirs = (statistics.median(times) for times in zip(*runs, strict=True))
             ways = ", ".join(f"{seconds:.2f} s" for seconds in theirs)
-            print(f"{example.name} | {own:.2f} s | {ways} | {own / min(theirs):.2f}", flush=True)
+            print(
+                f"| {example.name} | {own:.2f} s | {ways} | {own / min(theirs):.2f} |", flush=True
+            )
 
 
 if __name__ == "__main__":

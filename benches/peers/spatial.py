@@ -19,7 +19,7 @@ import geopandas
 import numpy
 import sedonadb
 import shapely
-from engine import THREADS, Terrane
+from engine import ANSWERS_DIFFER, THREADS, Terrane
 from spatial_queries import FUNCTIONS, HEADLINE_JOINS, OTHER_JOINS, SPATIALBENCH
 
 
@@ -66,21 +66,21 @@ class Race:
         self.ours.run(f"CREATE TABLE {name} AS FROM '{path}'")
         self.peer.read_parquet(path).to_memtable().to_view(name)
 
-    def section(self, title: str, queries: dict[str, str]) -> None:
-        """Prints each query's medians, and the geometric mean of their ratios."""
-        ratios = [
-            self.one(name, sql)
-            for name, sql in queries.items()
-            if re.search(self.only, f"{title} {name}")
-        ]
-        if known := [ratio for ratio in ratios if ratio]:
-            print(
-                f"{title}: {statistics.geometric_mean(known):.2f} of SedonaDB's time, at "
-                f"worst {max(known):.2f}, over {len(known)}\n"
-            )
+    def section(self, title: str, queries: dict[str, str], in_full: bool = False) -> None:
+        """Prints the geometric mean of the queries' ratios, and the worst of them or all."""
+        picked = (name for name in queries if re.search(self.only, f"{title} {name}"))
+        times = {name: pair for name in picked if (pair := self.one(name, queries[name]))}
+        ratios = {name: ours / theirs for name, (ours, theirs) in times.items()}
+        if not ratios:
+            return
+        mean = statistics.geometric_mean(ratios.values())
+        print(f"| **{title}: the geometric mean of {len(ratios)}** | | | **{mean:.2f}** |")
+        for name in ratios if in_full else [max(ratios, key=ratios.__getitem__)]:
+            label, (a, b) = name if in_full else f"the worst: {name}", times[name]
+            print(f"| {label} | {a * 1000:,.1f} | {b * 1000:,.1f} | {a / b:.2f} |", flush=True)
 
-    def one(self, name: str, sql: str) -> float | None:
-        """terrane's time as a share of SedonaDB's, if that runs the query."""
+    def one(self, name: str, sql: str) -> tuple[float, float] | None:
+        """Both engines' median seconds, if SedonaDB runs the query."""
         found = self.ours.run(sql).rows()
         try:
             expected = self.peer.sql(sql).to_arrow_table().to_pylist()
@@ -94,15 +94,17 @@ class Race:
                 self.peer.sql(sql).to_arrow_table()
                 theirs.append(time.perf_counter() - start)
         if expected is None:
-            print(f"{name:34} {statistics.median(ours) * 1000:9.1f} ms   SedonaDB does not run it")
+            print(f"{name:34} {statistics.median(ours) * 1000:9.1f} ms   alone", file=sys.stderr)
             return None
         wanted = [list(row.values()) for row in expected]
         is_same = len(found) == len(wanted) and all(map(same_numbers, found, wanted))
         self.differing += not is_same
         a, b = statistics.median(ours), statistics.median(theirs)
         remark = "" if is_same else f"  DIFFERS: {found[:1]} {wanted[:1]}"
-        print(f"{name:34} {a * 1000:9.1f} ms {b * 1000:9.1f} ms {a / b:6.2f}{remark}", flush=True)
-        return a / b
+        print(
+            f"{name:34} {a * 1000:9.1f} ms {b * 1000:9.1f} ms {a / b:6.2f}{remark}", file=sys.stderr
+        )
+        return a, b
 
 
 def same_numbers(found: list[str], expected: list[object]) -> bool:
@@ -148,12 +150,13 @@ def main() -> None:
         for path in folder.glob("*.parquet"):
             ours.run(f"CREATE VIEW {path.stem} AS FROM '{path}'")
             race.peer.read_parquet(path).to_view(path.stem)
-        print(f"{'':34} {'terrane':>12} {'SedonaDB':>12}  ratio")
-        race.section("Headline joins", HEADLINE_JOINS)
+        print("| | terrane, ms | SedonaDB, ms | ratio |")
+        race.section("Headline joins", HEADLINE_JOINS, in_full=True)
         race.section("Other joins", OTHER_JOINS)
         race.section("SpatialBench", SPATIALBENCH)
         race.section("Functions", FUNCTIONS)
-    sys.exit(bool(race.differing))
+    print(f"{race.differing} answers differ")
+    sys.exit(ANSWERS_DIFFER if race.differing else 0)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ import numpy
 import psycopg
 import pyarrow.parquet
 import shapely
-from engine import ROOT, Refused, Terrane
+from engine import ANSWERS_DIFFER, ROOT, Refused, Terrane
 from postgis import postgis
 from shapes import around, on_grid
 
@@ -382,7 +382,10 @@ def main() -> None:
                 count, wrong = differences(check, table, ours, peer)
                 compared, differing = compared + count, differing + len(wrong)
                 if wrong:
-                    print(f"{check.expression} on {table}: {len(wrong)} of {count} differ")
+                    print(
+                        f"{check.expression} on {table}: {len(wrong)} of {count} differ",
+                        file=sys.stderr,
+                    )
                 wrong.sort(key=lambda row: len(str(made[table][row[0]])))
                 for key, answer, wanted in wrong[: arguments.examples]:
                     a, b, f = made[table][key]
@@ -390,7 +393,8 @@ def main() -> None:
                         re.search(r"\bb\b", check.expression)
                     )
                     print(
-                        f"    {given} f={f}\n    terrane {answer[:200]}\n    PostGIS {wanted[:200]}"
+                        f"  {given} f={f}\n  terrane {answer[:200]}\n  PostGIS {wanted[:200]}",
+                        file=sys.stderr,
                     )
         groups = [] if arguments.only else over_groups(ours, peer)
     print(*groups, f"{compared:,} answers compared, {differing:,} differ", sep="\n")
@@ -399,8 +403,8 @@ def main() -> None:
     unchecked = {
         name for name in re.findall(r"\| `(\w+)\(", page) if name.removesuffix("_Agg") not in source
     }
-    print("Not PostGIS's, or an operator there:", *sorted(unchecked))
-    sys.exit(bool(differing or groups))
+    print("Not PostGIS's, or an operator there:", *sorted(unchecked), file=sys.stderr)
+    sys.exit(ANSWERS_DIFFER if differing or groups else 0)
 
 
 if __name__ == "__main__":

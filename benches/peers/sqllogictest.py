@@ -114,9 +114,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as database:
             counts = run_file(file, arguments.records, database)
         assert counts["queries"], f"{file} has no queries"
-        print(f"{file.name}: {dict(counts)}")
+        print(f"{file.name}: {dict(counts)}", file=sys.stderr)
         total.update(counts)
-    print(f"in all: {dict(total)}")
+    print(*(f"{name}: {count:,}" for name, count in total.items()), sep="; ")
     sys.exit(bool(total["wrong"] or total["missed"]))
 
 

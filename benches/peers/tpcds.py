@@ -18,17 +18,22 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import duckdb
-from engine import BINARY, THREADS, Terrane, peak_bytes
+from engine import ANSWERS_DIFFER, BINARY, THREADS, Terrane, peak_bytes
 from tpc_queries import published, varied
 
 Rows = list[tuple[object, ...]]
 VARIANTS = 2
 
 
+def print_row(title: str, unit: str, ours: float, theirs: float, rest: str = "|") -> None:
+    """A row of the table of figures."""
+    print(f"| {title} | {ours:.2f} {unit} | {theirs:.2f} {unit} | {ours / theirs:.2f} | {rest} |")
+
+
 def write_tpcds(folder: Path, scale: str) -> None:
     """Runs the README's command, which also leaves the layouts that its queries lead to."""
     command = [str(BINARY), "tpcds", str(folder / "terrane"), f"--scale={scale}"]
-    print(*re.findall("generated.*", subprocess.check_output(command, text=True)))
+    print(*re.findall("generated.*", subprocess.check_output(command, text=True)), file=sys.stderr)
     with Terrane(folder / "terrane") as ours:
         for (table,) in ours.run("SELECT table_name FROM tpcds_loaded").rows():
             ours.run(f"COPY {table} TO '{folder / table}.parquet'")
@@ -51,7 +56,8 @@ def load(folder: Path, database: str) -> None:
     with duckdb.connect(folder / "peer.duckdb", config={"threads": THREADS}) as peer:
         peer.execute(";".join([*loads, "CHECKPOINT"]))
     seconds = between - started, time.perf_counter() - between
-    print("loading from Parquet: terrane {:.1f} s, DuckDB {:.1f} s".format(*seconds))
+    print(f"| | terrane | DuckDB {duckdb.__version__} | ratio | geometric mean | the worst |")
+    print_row("loading from Parquet", "s", *seconds)
 
 
 @cache
@@ -97,11 +103,11 @@ def same(found: list[list[str]], expected: Rows) -> bool:
     for ours, _ in out_of_place:
         match = next((theirs for theirs in unmatched if rows_equal(ours, theirs)), None)
         if match is None:
-            print(f"     {ours} is not among {unmatched[:3]}")
+            print(f"     {ours} is not among {unmatched[:3]}", file=sys.stderr)
             return False
         unmatched.remove(match)
     if out_of_place:
-        print(f"     ({len(out_of_place)} rows are in another order)")
+        print(f"     ({len(out_of_place)} rows are in another order)", file=sys.stderr)
     return True
 
 
@@ -110,15 +116,12 @@ def summarize(title: str, times: dict[int, tuple[float, float]]) -> None:
     ours, theirs = (sum(column) for column in zip(*times.values(), strict=True))
     ratios = {number: a / b for number, (a, b) in times.items()}
     worst = max(ratios, key=ratios.__getitem__)
-    print(
-        f"{title}: terrane {ours:.2f} s, DuckDB {theirs:.2f} s; {ours / theirs:.2f} in total,",
-        f"{statistics.geometric_mean(ratios.values()):.2f} in geometric mean,",
-        f"{ratios[worst]:.2f} at worst (q{worst})",
-    )
+    mean = statistics.geometric_mean(ratios.values())
+    print_row(title, "s", ours, theirs, f"{mean:.2f} | {ratios[worst]:.2f}, q{worst}")
 
 
 def main() -> None:
-    """Exits with status 1 if any answer differs."""
+    """Exits with status 3 if any answer differs."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--suite", choices=["tpcds", "tpch"], default="tpcds")
     parser.add_argument("--scale", default="1")
@@ -136,7 +139,6 @@ def main() -> None:
             answer = ours.run(text)
             expected, seconds = peer.submit(peer_answer, folder, text).result()
             if not same(answer.rows(), expected):
-                print(f"q{number} differs")
                 wrong.append(number)
             return answer.seconds, seconds
 
@@ -154,17 +156,16 @@ def main() -> None:
         )
         for number in texts
     }
-    print("query  terrane ms  DuckDB ms  ratio")
     for number, (a, b) in warm.items():
-        print(f"q{number:<5}{a * 1e3:11.1f}{b * 1e3:11.1f}{a / b:7.2f}")
-    summarize("published texts, first run in a new process", cold)
-    summarize("other parameters", warm)
+        print(f"q{number:<5}{a * 1e3:11.1f} ms{b * 1e3:11.1f} ms{a / b:7.2f}", file=sys.stderr)
+    summarize("the cold run", cold)
+    summarize("**the other runs**", warm)
+    print_row("peak memory", "GB", peaks[0] / 1e9, peaks[1] / 1e9)
     unchanged = sum(varied(suite, text, 0) == text for text in texts.values())
-    print(f"{unchanged} texts had no parameter to change; DuckDB is {duckdb.__version__}")
-    print("peak memory: terrane {:.2f} GB, DuckDB {:.2f} GB".format(*(p / 1e9 for p in peaks)))
+    print(f"{unchanged} texts had no parameter to change")
     answers = (1 + VARIANTS) * len(texts)
-    print(f"{answers - len(wrong)} of {answers} answers are equal", wrong or "")
-    sys.exit(bool(wrong))
+    print(f"{answers - len(wrong)} of {answers} answers are equal", *(f"(not q{n})" for n in wrong))
+    sys.exit(ANSWERS_DIFFER if wrong else 0)
 
 
 if __name__ == "__main__":

@@ -75,7 +75,7 @@ def compare(size: int, count: int, rounds: int, folder: Path) -> None:
             assert all(math.isclose(a, b, rel_tol=1e-9) for a, b in pairs), (found, expected)
             times.append((our_time, peer_time))
     ours_rate, peer_rate = (size * count / statistics.median(t) for t in zip(*times, strict=True))
-    print(f"{size:>10,}{ours_rate:>18,.0f}{peer_rate:>17,.0f}{ours_rate / peer_rate:>12.1f}")
+    print(f"| {size:,} | {ours_rate:,.0f} | {peer_rate:,.0f} | {ours_rate / peer_rate:.1f} |")
 
 
 def main() -> None:
@@ -83,9 +83,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    print(
-        f"batch rows    terrane rows/s    DuckDB rows/s    speed-up  (DuckDB {duckdb.__version__})"
-    )
+    print(f"| rows a statement | terrane, rows/s | DuckDB {duckdb.__version__} | speed-up |")
     for size, count in CASES:
         with tempfile.TemporaryDirectory() as folder:
             compare(size, count, arguments.rounds, Path(folder))

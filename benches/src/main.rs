@@ -5,6 +5,7 @@
 mod clusters;
 mod geofences;
 mod layouts;
+mod library;
 mod overload;
 mod placement;
 mod stalls;
@@ -24,12 +25,13 @@ const MIB: f64 = (1 << 20) as f64;
 #[tokio::main]
 async fn main() -> Result<()> {
     let names: Vec<_> = std::env::args().skip(1).collect();
-    // These two are given a workload by `benches/peers/geofences.py`.
+    // These are given their work by the scripts in `benches/peers`.
     if let [name, workload, numbers @ ..] = &names[..] {
         let numbers: Vec<usize> = numbers.iter().flat_map(|number| number.parse()).collect();
         match &**name {
             "geofences" => return geofences::moves(workload.as_ref(), &numbers).await,
             "clusters" => return clusters::compare(workload.as_ref(), numbers[0]).await,
+            "library" => return library::time(workload.as_ref(), &names[2]).await,
             _ => {}
         }
     }

@@ -28,7 +28,7 @@ pub use migrate::{Input, Merge, Migrate, Mode};
 pub use script::Script;
 pub use spelling::{Spellings, quoted_name, to_sql};
 pub use statement::{Parsed, Setting, Statement, measure, parse, parse_expression, parse_query};
-pub use walk::for_each_own_expression;
+pub use walk::{for_each_expression, for_each_own_expression};
 
 /// Why text is not a statement.
 #[derive(Debug, thiserror::Error)]

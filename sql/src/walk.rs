@@ -1,20 +1,35 @@
-//! A walk over the expressions of one query, without those of its subqueries, whose names are their own.
+//! Walks over the expressions of a statement.
 
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{Expr, Query, VisitMut, VisitorMut};
 
-/// Calls `change` on each expression in `node` that is not inside a query, the innermost first.
-pub fn for_each_own_expression(node: &mut impl VisitMut, change: impl FnMut(&mut Expr)) {
+/// Calls `change` on each expression in `node`, the innermost first.
+pub fn for_each_expression(node: &mut impl VisitMut, mut change: impl FnMut(&mut Expr)) {
+    walk(node, &mut |expression, _| change(expression));
+}
+
+/// As [`for_each_expression`], without those inside a query, whose names are their own.
+pub fn for_each_own_expression(node: &mut impl VisitMut, mut change: impl FnMut(&mut Expr)) {
+    walk(node, &mut |expression, depth| {
+        if depth == 0 {
+            change(expression);
+        }
+    });
+}
+
+fn walk(node: &mut impl VisitMut, change: &mut dyn FnMut(&mut Expr, usize)) {
     let _ = node.visit(&mut Walk { change, depth: 0 });
 }
 
-struct Walk<F> {
-    change: F,
+/// Not generic: each type of visitor costs 400 KB of code.
+struct Walk<'a> {
+    change: &'a mut dyn FnMut(&mut Expr, usize),
+    /// How many queries the walk is inside.
     depth: usize,
 }
 
-impl<F: FnMut(&mut Expr)> VisitorMut for Walk<F> {
+impl VisitorMut for Walk<'_> {
     type Break = ();
 
     fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
@@ -28,9 +43,7 @@ impl<F: FnMut(&mut Expr)> VisitorMut for Walk<F> {
     }
 
     fn post_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<()> {
-        if self.depth == 0 {
-            (self.change)(expression);
-        }
+        (self.change)(expression, self.depth);
         ControlFlow::Continue(())
     }
 }

@@ -16,12 +16,16 @@ use datafusion::datasource::listing::{
 use datafusion::datasource::physical_plan::parquet::metadata::DFParquetMetadata;
 use datafusion::execution::SessionState;
 use futures::TryStreamExt;
+use glob::MatchOptions;
+use itertools::Itertools;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use terrane_spatial::SpatialType;
 use terrane_store::Column;
 
-use super::source::{Source, blocking};
+use super::float_bounds::{UnboundedFloats, WithNanInMind};
+use super::source::Source;
 use super::spatial::{flatgeobuf, geojson, geoparquet, shapefile};
+use super::threads::blocking;
 use super::{FileAccess, FileOptions, Format, csv, json, locate};
 use crate::error::refuse;
 use crate::{ErrorKind, Result};
@@ -43,11 +47,7 @@ impl<'a> Input<'a> {
         options: FileOptions,
     ) -> Result<Self> {
         let (location, store) = locate(state, path, true)?;
-        let listed = async {
-            let files = location.list_all_files(state, store.as_ref(), "").await?;
-            Result::<Vec<_>>::Ok(files.try_collect().await?)
-        };
-        let mut files = match listed.await {
+        let mut files = match list(state, &location, store.as_ref()).await {
             Err(error) if error.kind() == ErrorKind::MissingFile => Vec::new(),
             listed => listed.map_err(|error| error.within(path))?,
         };
@@ -72,7 +72,7 @@ impl<'a> Input<'a> {
     pub async fn table(&self) -> Result<Arc<dyn TableProvider>> {
         let table = match self.options.format {
             Format::Csv => self.csv_table(None).await.map(|(table, _)| table),
-            Format::Json => json::table(self.sources()).await,
+            Format::Json => json::table(self.sources(), self.threads()).await,
             Format::Parquet => self.parquet_table().await,
             Format::GeoJson | Format::Shapefile | Format::FlatGeobuf => self.feature_table().await,
         };
@@ -92,8 +92,11 @@ impl<'a> Input<'a> {
         &self,
         stored: Option<&[&Column]>,
     ) -> Result<(Arc<dyn TableProvider>, bool)> {
-        let threads = self.state.config().target_partitions();
-        csv::table(self.sources(), &self.options, stored, threads).await
+        csv::table(self.sources(), &self.options, stored, self.threads()).await
+    }
+
+    fn threads(&self) -> usize {
+        self.state.config().target_partitions()
     }
 
     fn sources(&self) -> Vec<Source> {
@@ -139,7 +142,7 @@ impl<'a> Input<'a> {
                 *field = Arc::new(spatial);
             }
         }
-        geoparquet::as_wkb(self.listing(Arc::new(format), Arc::new(Schema::new(fields)))?)
+        geoparquet::as_wkb(self.listing(format, Arc::new(Schema::new(fields)))?)
     }
 
     /// Files of features, which are read whole.
@@ -226,16 +229,54 @@ impl<'a> Input<'a> {
         Ok(schema)
     }
 
-    fn listing(
-        &self,
-        format: Arc<dyn FileFormat>,
-        schema: SchemaRef,
-    ) -> Result<Arc<dyn TableProvider>> {
-        let config = ListingTableConfig::new(self.location.clone())
-            .with_listing_options(ListingOptions::new(format).with_file_extension(""))
+    fn listing(&self, format: ParquetFormat, schema: SchemaRef) -> Result<Arc<dyn TableProvider>> {
+        let own_url = |file: &ObjectMeta| {
+            let mut url = self.location.get_url().clone();
+            if let Ok(mut path) = url.path_segments_mut() {
+                path.clear().extend(file.location.as_ref().split('/'));
+            }
+            ListingTableUrl::try_new(url, None)
+        };
+        let urls = self.files.iter().map(own_url).try_collect()?;
+        let options = ListingOptions::new(Arc::new(UnboundedFloats(format)));
+        let config = ListingTableConfig::new_with_multi_paths(urls)
+            .with_listing_options(options.with_file_extension(""))
+            .with_expr_adapter_factory(Arc::new(WithNanInMind))
             .with_schema(schema);
         Ok(Arc::new(ListingTable::try_new(config)?))
     }
+}
+
+/// As in a shell, `*` stays within a folder and `**` goes through any. DataFusion's own matching does neither.
+async fn list(
+    state: &SessionState,
+    location: &ListingTableUrl,
+    store: &dyn ObjectStore,
+) -> Result<Vec<ObjectMeta>> {
+    let Some(glob) = location.get_glob() else {
+        let files = location.list_all_files(state, store, "").await?;
+        return Ok(files.try_collect().await?);
+    };
+    let options = MatchOptions {
+        require_literal_separator: true,
+        ..MatchOptions::new()
+    };
+    let mut files = match glob.as_str() {
+        deep if deep.contains('/') || deep.contains("**") => {
+            store.list(Some(location.prefix())).try_collect().await?
+        }
+        _ => {
+            store
+                .list_with_delimiter(Some(location.prefix()))
+                .await?
+                .objects
+        }
+    };
+    files.retain(|file| {
+        let names = location.strip_prefix(&file.location);
+        names.is_some_and(|mut names| glob.matches_with(&names.join("/"), options))
+    });
+    Ok(files)
 }
 
 /// Names that differ in more than letter case: a missing one is `column3`, and a repeat gets `_1`.

@@ -5,17 +5,16 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use futures::stream::{self, BoxStream};
-use futures::{Stream, StreamExt};
+use futures::StreamExt;
+use futures::stream::BoxStream;
 use object_store::path::Path;
 use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt};
 use tokio::runtime::Handle;
 
-use crate::{ErrorKind, Result};
+use crate::Result;
 
 /// How much text, from its first byte that is not ASCII, tells its encoding.
 const EVIDENCE_BYTES: u64 = 1 << 18;
@@ -120,21 +119,4 @@ impl Read for Download {
         }
         (&mut self.chunk).reader().read(buffer)
     }
-}
-
-/// Does `work` on a thread that may block.
-pub(super) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let task = SpawnedTask::spawn_blocking(work).join_unwind();
-    (task.await).map_err(|cause| ErrorKind::Internal.because(cause.to_string()))?
-}
-
-/// Takes each item on a thread that may block, so that dropping the stream stops the reading.
-pub(super) fn one_by_one<T: Send + 'static>(
-    items: impl Iterator<Item = Result<T>> + Send + 'static,
-) -> impl Stream<Item = Result<T>> + Send {
-    stream::try_unfold(items, |mut items| {
-        blocking(move || Ok(items.next().transpose()?.map(|item| (item, items))))
-    })
 }

@@ -23,4 +23,6 @@ pub(crate) use self::lookup::{Apply, AsOf, DomainRows};
 pub(crate) use self::select::{Filter, Select};
 pub(crate) use self::shared::Shared;
 pub(crate) use self::total::Total;
-pub(crate) use self::window::{FrameEnd, Leaders, Window, WindowFunction, WindowRules};
+pub(crate) use self::window::{
+    Frame, FrameEnd, Leaders, Reach, Window, WindowFunction, WindowRules,
+};

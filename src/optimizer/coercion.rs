@@ -53,7 +53,7 @@ impl AnalyzerRule for Coercion {
                 LogicalPlan::Sort(sort) => sort_spans_by_length(&mut sort.expr, &schema)?,
                 LogicalPlan::Join(join) => {
                     for (left, right) in &mut join.on {
-                        harmonize(vec![left, right], &schema)?;
+                        harmonize_compared(vec![left, right], &schema)?;
                     }
                 }
                 _ => {}
@@ -64,7 +64,7 @@ impl AnalyzerRule for Coercion {
                     if has_its_inputs_fields(&plan) {
                         Ok(plan)
                     } else {
-                        plan.recompute_schema()
+                        super::interval_keys::grouped_by_length(plan.recompute_schema()?)
                     }
                 })
         });
@@ -150,6 +150,9 @@ fn harmonize_operands(expression: &mut Expr, schema: &DFSchema) -> Result<()> {
             retype_column(query, 0, &common)
         }
         Expr::AggregateFunction(call) => {
+            if call.params.distinct && call.func.name() == "count" {
+                by_length(&mut call.params.args, schema)?;
+            }
             if let (name @ ("min" | "max"), [value]) = (call.func.name(), &call.params.args[..]) {
                 let (is_min, input) = (name == "min", value.get_type(schema)?);
                 super::float_extremes::mend(&mut call.func, &input);
@@ -163,6 +166,15 @@ fn harmonize_operands(expression: &mut Expr, schema: &DFSchema) -> Result<()> {
         }
         Expr::WindowFunction(call) => {
             sort_spans_by_length(&mut call.params.order_by, schema)?;
+            by_length(&mut call.params.partition_by, schema)?;
+            if let ("min" | "max", [value]) = (call.fun.name(), &mut call.params.args[..])
+                && value.get_type(schema)? == types::INTERVAL
+            {
+                *value = cast(
+                    cast(std::mem::take(value), types::DURATION),
+                    types::INTERVAL,
+                );
+            }
             // The default would be cast to the value's type, and 0.5 cut to 0.
             if let ("lag" | "lead", [value, _, default]) =
                 (call.fun.name(), &mut call.params.args[..])
@@ -253,6 +265,10 @@ fn harmonize_compared(operands: Vec<&mut Expr>, schema: &DFSchema) -> Result<()>
         *operand = cast(value, types::DURATION);
     }
     Ok(())
+}
+
+fn by_length(values: &mut [Expr], schema: &DFSchema) -> Result<()> {
+    (values.iter_mut()).try_for_each(|value| harmonize_compared(vec![value], schema))
 }
 
 fn sort_spans_by_length(keys: &mut [SortExpr], schema: &DFSchema) -> Result<()> {

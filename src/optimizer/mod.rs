@@ -7,6 +7,7 @@ mod distinct_xor;
 mod exact_sum;
 mod float_extremes;
 mod guards;
+mod interval_keys;
 mod intervals;
 mod joins;
 mod late_projections;
@@ -19,6 +20,7 @@ mod sliding_sum;
 mod stock_rules;
 mod survey;
 mod time_bucket;
+mod unnest_keys;
 
 use std::sync::Arc;
 
@@ -40,6 +42,7 @@ pub(crate) use self::joins::{Estimate, Estimator};
 use self::late_projections::LateProjections;
 pub(crate) use self::repeats::unshared;
 use self::survey::Survey;
+pub(crate) use self::unnest_keys::UnnestedRelations;
 use crate::operators::Plan;
 use crate::table::Samples;
 
@@ -128,28 +131,25 @@ pub(crate) fn optimize_plainly(plan: &LogicalPlan, state: &SessionState) -> Resu
 }
 
 impl Optimized {
-    /// Whether it has a join that [`Self::spilling`] would do another way.
-    pub fn has_hash_join(&self) -> Result<bool> {
-        let search = unshared(self.plan.clone())?.apply_with_subqueries(|node| {
+    /// The plan for when memory has run out: it keeps no repeat, and its joins sort both sides, which spills, and merge
+    /// them. `None` if it has no such join.
+    pub fn spilling(&self, state: &mut SessionState) -> Result<Option<Self>> {
+        let plan = unshared(self.plan.clone())?;
+        let search = plan.apply_with_subqueries(|node| {
             Ok(match node {
                 LogicalPlan::Join(join) if !join.on.is_empty() => TreeNodeRecursion::Stop,
                 _ => TreeNodeRecursion::Continue,
             })
-        });
-        Ok(search? == TreeNodeRecursion::Stop)
-    }
-
-    /// The plan for when its joins do not fit in memory: they sort both sides, which spills, and merge them.
-    pub fn spilling(&self, state: &mut SessionState) -> Result<Self> {
+        })?;
         let options = state.config_mut().options_mut();
         options.optimizer.prefer_hash_join = false;
         options.optimizer.repartition_joins = true;
         // With one, DataFusion hashes all the same.
         options.execution.target_partitions = options.execution.target_partitions.max(2);
-        Ok(Self {
-            plan: unshared(self.plan.clone())?,
+        Ok((search == TreeNodeRecursion::Stop).then_some(Self {
+            plan,
             has_own_operators: false,
-        })
+        }))
     }
 
     pub async fn operators(&self, state: &SessionState) -> Result<Plan> {
@@ -192,6 +192,13 @@ pub(crate) fn build_state(builder: SessionStateBuilder) -> Result<SessionState> 
     let planners = builder.expr_planners().get_or_insert_default();
     planners.insert(0, Arc::new(intervals::IntervalScaling));
     planners.insert(1, Arc::new(DecimalDivision));
+    let rules = &mut builder.optimizer().get_or_insert_default().rules;
+    for rule in std::mem::take(rules) {
+        if unnest_keys::READERS.contains(&rule.name()) {
+            rules.push(Arc::new(unnest_keys::UnnestKeys));
+        }
+        rules.push(rule);
+    }
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
     for rule in rules.iter_mut() {
         if rule.name() == LateProjections.name() {

@@ -27,6 +27,7 @@ struct Census {
     keyless_joins: bool,
     outer_joins: bool,
     limits: bool,
+    unnests: bool,
     summaries: bool,
     constant_terms: bool,
     struct_fields: bool,
@@ -45,6 +46,7 @@ impl Census {
                 LogicalPlan::Projection(_) => has.derived_tables |= has.joins || has.summaries,
                 LogicalPlan::Union(_) => has.unions = true,
                 LogicalPlan::Limit(_) => has.limits = true,
+                LogicalPlan::Unnest(_) => has.unnests = true,
                 LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_) | LogicalPlan::Sort(_) => {
                     has.summaries = true
                 }
@@ -98,6 +100,7 @@ impl Census {
             | "extract_equijoin_predicate"
             | "filter_null_join_keys"
             | "eliminate_outer_join" => self.joins || self.subqueries,
+            "unnest_keys" => self.unnests,
             "eliminate_cross_join" => self.keyless_joins,
             "eliminate_limit" | "push_down_limit" => self.limits,
             "extract_leaf_expressions" | "push_down_leaf_projections" => false,
@@ -199,6 +202,7 @@ impl Driver<'_> {
         // What the filters' last moves have made possible.
         let following = [
             "extract_equijoin_predicate",
+            "unnest_keys",
             "eliminate_join",
             "push_down_limit",
         ]

@@ -6,6 +6,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Join, JoinType, LogicalPlan};
 use terrane_store::TableReader;
 
+use super::lookups;
 use crate::table::Scanned;
 
 #[derive(Default)]
@@ -22,7 +23,7 @@ impl Survey {
         let (mut survey, mut summarizes, mut takes_some_groups) = (Self::default(), false, false);
         let search = plan.apply_with_subqueries(|node| {
             let is_known = match node {
-                LogicalPlan::TableScan(scan) => Scanned::with_reader(scan).map(|scanned| survey.scans.push(scanned)).is_some(),
+                LogicalPlan::TableScan(scan) => Scanned::with_reader(scan).map(|scanned| survey.scans.push(scanned)).is_some() || lookups::is_domain(scan),
                 LogicalPlan::Join(join) => {
                     survey.has_join = true;
                     survey.has_outer_join |= join.join_type.is_outer();
@@ -31,7 +32,8 @@ impl Survey {
                     !join.on.is_empty() || !compares_bytes(join)
                 }
                 LogicalPlan::Explain(explain) => explain.logical_optimization_succeeded,
-                LogicalPlan::Extension(_) | LogicalPlan::RecursiveQuery(_) => false,
+                LogicalPlan::Extension(_) => lookups::is_lookup(node),
+                LogicalPlan::RecursiveQuery(_) => false,
                 _ => true,
             };
             summarizes |= matches!(node, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_));

@@ -37,6 +37,7 @@ pub(super) struct Context<'a> {
     pub view: Option<&'a View>,
     /// If set, tables have only these columns, and their keys.
     pub mentions: Option<Mentions>,
+    pub relation_planners: Vec<Arc<dyn RelationPlanner>>,
     pub names: Mutex<Names>,
     pub depends_on: Mutex<BTreeSet<String>>,
     pub outside: Mutex<Option<String>>,
@@ -80,7 +81,7 @@ impl ContextProvider for Context<'_> {
     }
 
     fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
-        self.planner.state.relation_planners()
+        &self.relation_planners
     }
 
     fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {

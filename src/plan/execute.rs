@@ -137,25 +137,27 @@ impl Planner<'_> {
     }
 }
 
-/// If memory runs out before the first row, which is when joins build their tables, starts again with joins that spill.
+/// DataFusion's hash join does not spill. If memory runs out before the first row, which is when it builds its table,
+/// this starts again with joins that do.
 fn spilling_if_needed(
     mut batches: SendableRecordBatchStream,
     mut query: Query,
 ) -> SendableRecordBatchStream {
     let schema = batches.schema();
     let chosen = async move {
-        match batches.next().await {
-            Some(Err(error)) if is_out_of_memory(&error) && query.optimized.has_hash_join()? => {
-                drop(batches)
+        let first = batches.next().await;
+        let spilling = match &first {
+            Some(Err(error)) if is_out_of_memory(error) => {
+                query.optimized.spilling(&mut query.state)?
             }
-            first => return Ok::<_, DataFusionError>(stream::iter(first).chain(batches).boxed()),
-        }
+            _ => None,
+        };
+        let Some(spilling) = spilling else {
+            return Ok::<_, DataFusionError>(stream::iter(first).chain(batches).boxed());
+        };
+        drop(batches);
         tokio::time::sleep(TIME_TO_FREE_MEMORY).await;
-        let plan = query
-            .optimized
-            .spilling(&mut query.state)?
-            .operators(&query.state)
-            .await?;
+        let plan = spilling.operators(&query.state).await?;
         Ok(execute_stream(plan, Arc::new(TaskContext::from(&query.state)))?.boxed())
     };
     Box::pin(RecordBatchStreamAdapter::new(

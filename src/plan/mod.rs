@@ -120,6 +120,11 @@ impl<'a> Planner<'a> {
         (context.supplied, context.view) = (supplied.table, view);
         let has_tables = !normalizer.relations.is_empty();
         let stack_bytes = context.open(normalizer.relations, depth).await?;
+        // A view may have an `unnest` too.
+        if normalizer.has_unnest || !context.opened.is_empty() {
+            let planners = &mut context.relation_planners;
+            planners.insert(0, Arc::new(crate::optimizer::UnnestedRelations::default()));
+        }
         let plan_of = |query, context: &Context| {
             let (statement, mut scope) = (ast::Statement::Query(Box::new(query)), self.scope());
             scope.set_table_schema(supplied.values_schema.clone());
@@ -276,6 +281,7 @@ impl<'a> Planner<'a> {
             supplied: None,
             view: None,
             mentions: None,
+            relation_planners: self.state.relation_planners().to_vec(),
             names: Mutex::new(names),
             depends_on: Mutex::default(),
             outside: Mutex::default(),

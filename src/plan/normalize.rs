@@ -25,6 +25,7 @@ pub(super) struct Normalizer<'a> {
     pub relations: Vec<Relation>,
     pub has_placeholders: bool,
     pub has_query: bool,
+    pub has_unnest: bool,
     depth: usize,
     tables: usize,
 }
@@ -37,6 +38,7 @@ impl<'a> Normalizer<'a> {
             relations: Vec::new(),
             has_placeholders: false,
             has_query: false,
+            has_unnest: false,
             depth: 0,
             tables: 0,
         }
@@ -48,6 +50,7 @@ impl<'a> Normalizer<'a> {
 
     fn table(&mut self, table: &mut TableFactor) -> Result<()> {
         self.tables += 1;
+        self.has_unnest |= matches!(table, TableFactor::UNNEST { .. });
         if self.tables > MOST_RELATIONS {
             refuse!(
                 TooComplex,
@@ -134,6 +137,11 @@ impl VisitorMut for Normalizer<'_> {
                 }
                 _ => {}
             },
+            Expr::Function(call) => {
+                let name = call.name.0.last().and_then(|name| name.as_ident());
+                self.has_unnest |=
+                    name.is_some_and(|name| name.value.eq_ignore_ascii_case("unnest"));
+            }
             // An explicit cast to VARCHAR(n) cuts the text.
             Expr::Cast { data_type, .. } => {
                 if let Some(length) = types::max_length(data_type) {

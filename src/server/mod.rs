@@ -136,6 +136,10 @@ impl Server {
     /// Listens, and serves on the current runtime. Deadlines are kept best if that has two threads more than the
     /// database's [`threads`](crate::DatabaseBuilder::threads).
     pub async fn start(self) -> Result<Serving> {
+        self.listen()
+    }
+
+    fn listen(self) -> Result<Serving> {
         if self.password.is_empty() {
             refuse!(BadOption, "the password is empty");
         }

@@ -6,15 +6,16 @@ use std::sync::Arc;
 
 use datafusion::execution::cache::cache_manager::CacheManagerConfig;
 use datafusion::execution::memory_pool::{
-    FairSpillPool, MemoryConsumer, MemoryPool, TrackConsumersPool,
+    FairSpillPool, MemoryConsumer, MemoryPool, MemoryReservation, TrackConsumersPool,
 };
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
+use futures::future::BoxFuture;
 use object_store::ObjectStore;
 use object_store::prefix::PrefixStore;
 use sysinfo::System;
-use terrane_store::{LocalDisk, Location, Options, Sizes, Store};
+use terrane_store::{LocalDisk, Location, Meter, Options, Sizes, Store};
 
 use super::Database;
 use super::database::Engine;
@@ -136,12 +137,15 @@ impl DatabaseBuilder {
         if cache_bytes >= memory {
             refuse!(BadOption, "the memory limit must be larger than the cache");
         }
+        let state = self.session_state(memory - cache_bytes)?;
+        let indexes = MemoryConsumer::new("key indexes").register(&state.runtime_env().memory_pool);
         Ok(Resources {
-            state: self.session_state(memory - cache_bytes)?,
+            state,
             options: Options {
                 clock: self.clock.clone(),
                 cache_bytes,
-                index_bytes: memory / 4,
+                index_bytes: (memory - cache_bytes) / 3,
+                index_meter: Some(Arc::new(Reserved(indexes))),
                 background: self.background,
                 sizes: self.sizes,
                 locator: Some(Arc::new(crate::table::SpatialLocator)),
@@ -154,12 +158,20 @@ impl DatabaseBuilder {
 
     /// Opens a folder, which is made on first use, `s3://bucket/prefix`, or `:memory:`.
     pub async fn open(self, location: impl AsRef<Path>) -> Result<Database> {
+        self.boxed_open(location.as_ref()).await
+    }
+
+    fn boxed_open(self, path: &Path) -> BoxFuture<'_, Result<Database>> {
+        Box::pin(self.open_path(path))
+    }
+
+    async fn open_path(self, path: &Path) -> Result<Database> {
         let Resources {
             mut state,
             mut options,
             chunk_bytes,
         } = self.resources()?;
-        let (path, location) = (location.as_ref(), self.locate(location.as_ref())?);
+        let location = self.locate(path)?;
         let home = match &location {
             Location::Folder(_) => Some(std::path::absolute(path)?.to_string_lossy().into_owned()),
             Location::Objects { url, .. } if self.objects.is_none() => Some(url.clone()),
@@ -252,6 +264,16 @@ impl DatabaseBuilder {
         Ok(optimizer::build_state(
             builder.with_runtime_env(runtime.build_arc()?),
         )?)
+    }
+}
+
+/// Memory that the store keeps, which queries then cannot have.
+#[derive(Debug)]
+struct Reserved(MemoryReservation);
+
+impl Meter for Reserved {
+    fn set(&self, bytes: usize) {
+        self.0.resize(bytes);
     }
 }
 

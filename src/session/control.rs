@@ -1,11 +1,9 @@
 //! The statements that are about the session itself: transactions and settings.
 
-use std::sync::Arc;
-
 use sqlparser::ast::{self, TransactionAccessMode, TransactionIsolationLevel, TransactionMode};
 
 use super::rows::Running;
-use super::{OpenTransaction, Prepared, Rows, Session, failed_transaction, scheduled, settings};
+use super::{OpenTransaction, Prepared, Rows, Session, scheduled, settings};
 use crate::error::refuse;
 use crate::schedule::Class;
 use crate::{ErrorKind, Result, stack};
@@ -31,28 +29,7 @@ impl Session {
                     self.open = None;
                     Ok(())
                 }
-                // As in PostgreSQL, committing a transaction that has failed rolls it back.
-                Some(Commit { chain: false, .. }) => {
-                    match self.open.take().and_then(|mut open| open.take()) {
-                        Some(mut transaction) => {
-                            transaction.count_io_in(running.trace.io.clone());
-                            transaction.set_urgency(running.trace.urgency.clone());
-                            let commit = stack::guarded_future(
-                                0,
-                                Box::pin(async { Ok(transaction.commit().await?) }),
-                            );
-                            scheduled(
-                                &self.database,
-                                &self.canceller,
-                                (Class::Ordinary, None),
-                                &mut running,
-                                commit,
-                            )
-                            .await
-                        }
-                        None => Ok(()),
-                    }
-                }
+                Some(Commit { chain: false, .. }) => self.commit(&mut running).await,
                 Some(
                     step @ (Savepoint { name }
                     | ReleaseSavepoint { name }
@@ -60,7 +37,7 @@ impl Session {
                         savepoint: Some(name),
                         ..
                     }),
-                ) => self.savepoint(step, name.value.to_lowercase()),
+                ) => self.savepoint(step, name.value.to_lowercase()).await,
                 Some(Set(set)) => {
                     settings::assignment(set).and_then(|(name, value)| self.set(&name, &value))
                 }
@@ -71,38 +48,27 @@ impl Session {
         self.finish(running, outcome.map(|()| Rows::none()))
     }
 
-    /// Drivers wrap their own reads in savepoints. Nothing that has been written can be taken back to one.
-    fn savepoint(&mut self, step: &ast::Statement, name: String) -> Result<()> {
-        let has_failed = self.has_failed();
-        let Some(OpenTransaction {
-            transaction,
-            savepoints,
-            ..
-        }) = &mut self.open
-        else {
+    async fn commit(&mut self, running: &mut Running) -> Result<()> {
+        let open = self.open.take().map(OpenTransaction::into_committed);
+        let Some(mut transaction) = open.transpose()?.flatten() else {
+            return Ok(());
+        };
+        transaction.count_io_in(running.trace.io.clone());
+        transaction.set_urgency(running.trace.urgency.clone());
+        let commit = stack::guarded_future(0, Box::pin(async { Ok(transaction.commit().await?) }));
+        let how = (Class::Ordinary, None);
+        scheduled(&self.database, &self.canceller, how, running, commit).await
+    }
+
+    async fn savepoint(&mut self, step: &ast::Statement, name: String) -> Result<()> {
+        let Some(open) = &mut self.open else {
             refuse!(Invalid, "savepoints are for use after BEGIN");
         };
-        let seen = transaction
-            .as_ref()
-            .filter(|_| !has_failed)
-            .ok_or_else(failed_transaction)?
-            .snapshot();
-        match (
-            step,
-            savepoints.iter().rposition(|(known, _)| *known == name),
-        ) {
-            (ast::Statement::Savepoint { .. }, _) => savepoints.push((name, seen.clone())),
-            (_, None) => refuse!(Invalid, "savepoint \"{name}\" does not exist"),
-            (ast::Statement::ReleaseSavepoint { .. }, Some(place)) => savepoints.truncate(place),
-            (_, Some(place)) if Arc::ptr_eq(&savepoints[place].1, seen) => {
-                savepoints.truncate(place + 1)
-            }
-            _ => refuse!(
-                Unsupported,
-                "writes cannot be rolled back to a savepoint; ROLLBACK the whole transaction"
-            ),
+        match step {
+            ast::Statement::Savepoint { .. } => open.save(name),
+            ast::Statement::ReleaseSavepoint { .. } => open.release(&name),
+            _ => open.go_back_to(&name).await,
         }
-        Ok(())
     }
 
     async fn begin(&mut self, modes: &[TransactionMode]) -> Result<()> {
@@ -115,14 +81,9 @@ impl Session {
             );
         }
         let transaction = self.database.0.keeper.begin(&self.database.0.store).await;
-        self.open.get_or_insert_with(|| OpenTransaction {
-            transaction: Some(transaction),
-            failed: Arc::default(),
-            savepoints: Vec::new(),
-            read_only: modes.contains(&TransactionMode::AccessMode(
-                TransactionAccessMode::ReadOnly,
-            )),
-        });
+        let read_only = TransactionMode::AccessMode(TransactionAccessMode::ReadOnly);
+        self.open
+            .get_or_insert_with(|| OpenTransaction::new(transaction, modes.contains(&read_only)));
         Ok(())
     }
 }

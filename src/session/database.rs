@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use datafusion::execution::SessionState;
+use futures::FutureExt;
 use terrane_store::{Background, Pacer, Store};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
@@ -116,19 +117,25 @@ impl Database {
 
     /// Does now whatever the background threads would do next: exits by expiry, layouts that pay, flushes
     /// and compaction.
-    pub async fn maintain(&self) -> Result<()> {
-        self.0.keeper.begin(&self.0.store).await;
-        advisor::review(&self.0.store, &self.0.history, true).await?;
-        Ok(self.0.store.maintain().await?)
+    pub fn maintain(&self) -> impl Future<Output = Result<()>> + Send {
+        async move {
+            self.0.keeper.begin(&self.0.store).await;
+            advisor::review(&self.0.store, &self.0.history, true).await?;
+            Ok(self.0.store.maintain().await?)
+        }
+        .boxed()
     }
 
     /// Gives housekeeping a few seconds, saves the query log, and leaves the database quick to open.
     /// Merely dropping a database loses nothing that was committed.
-    pub async fn close(self) -> Result<()> {
-        let maintained = timeout(CLOSING_TIME, self.maintain()).await;
-        self.0.history.save(&self.0.store).await?;
-        self.0.store.tidy().await?;
-        maintained.unwrap_or(Ok(()))
+    pub fn close(self) -> impl Future<Output = Result<()>> + Send {
+        async move {
+            let maintained = timeout(CLOSING_TIME, self.maintain()).await;
+            self.0.history.save(&self.0.store).await?;
+            self.0.store.tidy().await?;
+            maintained.unwrap_or(Ok(()))
+        }
+        .boxed()
     }
 }
 

@@ -10,6 +10,7 @@ mod database;
 mod dispatch;
 mod lookup;
 mod objects;
+mod open;
 mod optimize;
 mod options;
 mod prepared;
@@ -25,7 +26,6 @@ mod vocabulary;
 mod write;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use arrow::array::RecordBatch;
@@ -33,15 +33,17 @@ use arrow::datatypes::{DataType, Fields, SchemaRef};
 use datafusion::execution::SessionState;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::scalar::ScalarValue;
-use futures::{Stream, TryStreamExt};
+use futures::future::BoxFuture;
+use futures::{FutureExt, Stream, TryStreamExt};
 use parking_lot::Mutex;
 use terrane_sql::Spellings;
-use terrane_store::{Snapshot, Transaction};
+use terrane_store::Snapshot;
 
 pub use self::builder::DatabaseBuilder;
 pub(crate) use self::builder::Resources;
 pub use self::database::Database;
 use self::dispatch::{Execution, Work};
+use self::open::{OpenTransaction, failed_transaction};
 pub use self::prepared::Prepared;
 pub use self::rows::Rows;
 use self::rows::Running;
@@ -67,24 +69,6 @@ pub struct Session {
     defaults: Arc<SessionState>,
     open: Option<OpenTransaction>,
     canceller: Canceller,
-}
-
-/// The time from BEGIN to COMMIT or ROLLBACK.
-struct OpenTransaction {
-    /// A statement takes it, and puts it back only on success. So an error or a cancelled future, which
-    /// may leave it half changed, ends it.
-    transaction: Option<Transaction>,
-    /// Set by an error that comes later, while rows are read.
-    failed: Arc<AtomicBool>,
-    read_only: bool,
-    /// The name of each, and what the transaction saw then.
-    savepoints: Vec<(String, Arc<Snapshot>)>,
-}
-
-impl OpenTransaction {
-    fn take(&mut self) -> Option<Transaction> {
-        (self.transaction.take()).filter(|_| !self.failed.load(Ordering::Relaxed))
-    }
 }
 
 /// A statement's work, and what goes with it.
@@ -140,6 +124,10 @@ impl Session {
         self.canceller.clone()
     }
 
+    pub(crate) fn threads(&self) -> usize {
+        self.state.config().target_partitions()
+    }
+
     /// The tables and views as its next statement would see them.
     pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
         let open = self
@@ -186,7 +174,7 @@ impl Session {
         parameters: &[ScalarValue],
     ) -> Result<Rows> {
         if prepared.is_control() {
-            return self.control(prepared, running).await;
+            return self.boxed_control(prepared, running).await;
         }
         let request = Request::of(
             Work::Statement(&prepared.parsed.statement),
@@ -257,7 +245,7 @@ impl Session {
             None,
         )?;
         let canceller = self.canceller.clone();
-        let work = stack::guarded_future(request.stack_bytes, Box::pin(self.run(request, &trace)));
+        let work = self.guarded_run(request, &trace);
         scheduled.run(&canceller, work).await
     }
 
@@ -338,7 +326,7 @@ impl Session {
     pub fn has_failed(&self) -> bool {
         self.open
             .as_ref()
-            .is_some_and(|open| open.transaction.is_none() || open.failed.load(Ordering::Relaxed))
+            .is_some_and(|open| open.usable().is_none())
     }
 
     /// As `SET name = 'value'`.
@@ -367,7 +355,7 @@ impl Session {
             request.work.class(),
             trace.urgency.deadline().map(|_| shape()),
         );
-        let work = stack::guarded_future(request.stack_bytes, Box::pin(self.run(request, &trace)));
+        let work = self.guarded_run(request, &trace);
         let outcome = scheduled(&database, &canceller, how, &mut running, work).await;
         self.finish(running, outcome)
     }
@@ -398,6 +386,24 @@ impl Session {
             affected => running.rows = affected.unwrap_or(0),
         }
         Ok(rows)
+    }
+
+    /// The body of an `async fn` is compiled again by each crate that awaits it, and this one's is most of the
+    /// engine. Boxed, here and at the other entrances, it is compiled once.
+    fn guarded_run<'a>(
+        &'a mut self,
+        request: Request<'a>,
+        trace: &'a Arc<Trace>,
+    ) -> impl Future<Output = Result<Rows>> {
+        stack::guarded_future(request.stack_bytes, self.run(request, trace).boxed())
+    }
+
+    fn boxed_control<'a>(
+        &'a mut self,
+        prepared: &'a Prepared,
+        running: Running,
+    ) -> BoxFuture<'a, Result<Rows>> {
+        self.control(prepared, running).boxed()
     }
 
     async fn run(&mut self, request: Request<'_>, trace: &Arc<Trace>) -> Result<Rows> {
@@ -443,11 +449,6 @@ impl Session {
             }
         }
     }
-}
-
-fn failed_transaction() -> crate::Error {
-    ErrorKind::TransactionFailed
-        .because("the transaction has failed, and takes nothing but ROLLBACK")
 }
 
 /// Runs the work if it is admitted, when it is its turn, and until it is cancelled.

@@ -51,9 +51,10 @@ pub(crate) fn stored_name<'a>(snapshot: &'a Snapshot, name: &str) -> Option<&'a 
         return Some(&table.definition().name);
     }
     let name = name.to_lowercase();
-    snapshot
-        .names()
-        .find(|stored| stored.to_lowercase() == name)
+    snapshot.names().find(|stored| match stored.is_ascii() {
+        true => stored.eq_ignore_ascii_case(&name),
+        false => stored.to_lowercase() == name,
+    })
 }
 
 pub(crate) fn find_table<'a>(snapshot: &'a Snapshot, name: &str) -> Option<&'a Arc<Table>> {

@@ -23,6 +23,7 @@ pub(crate) fn differs_from_arrow(from: &DataType, to: &DataType) -> bool {
         (DataType::Timestamp(..), to) => to.is_string(),
         (from, DataType::List(_) | DataType::Timestamp(..)) => from.is_string(),
         (&INTERVAL, &DURATION) => true,
+        (from, &INTERVAL) => from.is_string(),
         (from, to) => (from.is_floating() || from.is_decimal()) && to.is_integer(),
     }
 }
@@ -52,6 +53,19 @@ pub(crate) fn cast(array: &ArrayRef, to: &DataType, or_null: bool) -> Result<Arr
         (DataType::Timestamp(..), to) if to.is_string() => as_text(array)?,
         (from, DataType::Timestamp(..)) if from.is_string() => {
             with_seconds(arrow_cast(array, &DataType::Utf8View)?)
+        }
+        // Arrow takes a bare number for months.
+        (from, &INTERVAL) if from.is_string() => {
+            let texts = arrow_cast(array, &DataType::Utf8View)?;
+            let with_unit = |text: &str| match text.trim().parse::<f64>() {
+                Ok(_) => format!("{text} seconds"),
+                Err(_) => text.to_owned(),
+            };
+            let texts = texts
+                .as_string_view()
+                .iter()
+                .map(|text| text.map(with_unit));
+            Arc::new(texts.collect::<StringViewArray>())
         }
         (&INTERVAL, &DURATION) => {
             let intervals = array.as_primitive::<IntervalMonthDayNanoType>();

@@ -24,11 +24,13 @@ pub(super) fn parse(texts: &StringViewArray, or_null: bool) -> Result<ArrayRef> 
 fn items(text: &str) -> Option<Vec<Option<String>>> {
     let between = |open, close| text.trim().strip_prefix(open)?.strip_suffix(close);
     let mut rest = between('[', ']').or_else(|| between('{', '}'))?.trim();
+    // In PostgreSQL's form, `'` and `[` are letters like any other.
+    let is_braced = text.trim_start().starts_with('{');
     let mut items = Vec::new();
     while !rest.is_empty() {
-        let (item, after) = match rest.starts_with(['"', '\'']) {
+        let (item, after) = match rest.starts_with('"') || rest.starts_with('\'') && !is_braced {
             true => quoted(rest).map(|(item, after)| (Some(item), after))?,
-            false => bare(rest),
+            false => bare(rest, is_braced),
         };
         items.push(item);
         rest = match after.trim_start() {
@@ -52,10 +54,10 @@ fn quoted(text: &str) -> Option<(String, &str)> {
 }
 
 /// An item ends at a comma outside brackets, so that a list of lists can be read again.
-fn bare(text: &str) -> (Option<String>, &str) {
-    let mut depth = 0;
+fn bare(text: &str, is_braced: bool) -> (Option<String>, &str) {
+    let (mut depth, [opening, closing]) = (0, if is_braced { ["{", "}"] } else { ["[{", "]}"] });
     let end = text.find(|character| {
-        depth += i32::from("[{".contains(character)) - i32::from("]}".contains(character));
+        depth += i32::from(opening.contains(character)) - i32::from(closing.contains(character));
         character == ',' && depth <= 0
     });
     let (item, after) = text.split_at(end.unwrap_or(text.len()));

@@ -3,12 +3,11 @@
 mod cast;
 mod list_text;
 mod spatial;
+mod text;
 
 use std::sync::Arc;
 
-use arrow::array::Array;
 use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit, TimeUnit};
-use arrow::util::display::{ArrayFormatter, DurationFormat, FormatOptions};
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
@@ -17,11 +16,11 @@ use terrane_spatial::SpatialType;
 
 pub(crate) use self::cast::{assign, cast, differs_from_arrow};
 pub use self::spatial::{column_type_name, with_geometries_as_text};
+pub use self::text::{Cells, formatter};
+pub(crate) use self::text::{TIMESTAMP_FORMAT, TIMESTAMP_TZ_FORMAT, UsualTimestamps};
 use crate::Result;
 use crate::error::refuse;
 
-pub(crate) const TIMESTAMP_FORMAT: &str = "%Y-%m-%d %H:%M:%S%.f";
-pub(crate) const TIMESTAMP_TZ_FORMAT: &str = "%Y-%m-%d %H:%M:%S%.f%:z";
 pub(crate) const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 pub(crate) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 pub(crate) const DURATION: DataType = DataType::Duration(TimeUnit::Microsecond);
@@ -142,17 +141,6 @@ pub fn type_name(data_type: &DataType) -> String {
         other => return other.to_string(),
     };
     name.to_owned()
-}
-
-/// Spells an array's values as terrane does everywhere. NULL in a list is `NULL`.
-pub fn formatter(array: &dyn Array) -> Result<ArrayFormatter<'_>> {
-    const OPTIONS: FormatOptions = FormatOptions::new()
-        .with_null("NULL")
-        .with_display_error(false)
-        .with_duration_format(DurationFormat::Pretty)
-        .with_timestamp_format(Some(TIMESTAMP_FORMAT))
-        .with_timestamp_tz_format(Some(TIMESTAMP_TZ_FORMAT));
-    Ok(ArrayFormatter::try_new(array, &OPTIONS)?)
 }
 
 /// The microseconds in an interval, or in text such as `30 seconds`, which must be above zero.

@@ -160,7 +160,7 @@ impl Snapshot {
                 table.definition = definition.clone();
                 let names = Arc::make_mut(&mut self.names);
                 names.retain(|_, relation| *relation != Relation::Table(*id));
-                names.insert(definition.name.clone(), Relation::Table(*id));
+                names.insert(definition.name.as_str().into(), Relation::Table(*id));
                 self.next_table = self.next_table.max(id + 1);
             }
             Change::Drop(id) => {
@@ -168,13 +168,13 @@ impl Snapshot {
                     .tables
                     .remove(id)
                     .ok_or_else(|| inconsistent("a table"))?;
-                Arc::make_mut(&mut self.names).remove(&table.definition.name);
+                Arc::make_mut(&mut self.names).remove(table.definition.name.as_str());
             }
             Change::View(name, view) => {
                 let names = Arc::make_mut(&mut self.names);
                 match view {
-                    Some(view) => names.insert(name.clone(), Relation::View(view.clone())),
-                    None => names.remove(name),
+                    Some(view) => names.insert(name.as_str().into(), Relation::View(view.clone())),
+                    None => names.remove(name.as_str()),
                 };
             }
             Change::Table(id, change) => {

@@ -14,7 +14,8 @@ use parking_lot::{Mutex, RwLock};
 use crate::commit::Request;
 use crate::keys::{Entry, KeyIndex, KeyedRows, Keys};
 use crate::{
-    ClockKind, Definition, Error, Result, RowAddress, Segment, Table, TableId, TableReader,
+    ClockKind, Definition, Error, Meter, Options, Result, RowAddress, Segment, Table, TableId,
+    TableReader,
 };
 
 /// How long a reader waits for a commit to finish with the index, before it does without.
@@ -32,12 +33,52 @@ pub(crate) struct TableIndex {
 /// The tables' indexes. They are not saved: the committer builds one when it is first needed.
 #[derive(Default)]
 pub(crate) struct Indexes {
-    pub built: Mutex<HashMap<TableId, Arc<RwLock<TableIndex>>>>,
+    built: Mutex<HashMap<TableId, Arc<RwLock<TableIndex>>>>,
+    /// The bytes that each table's may take, and their sum.
+    claims: Mutex<(HashMap<TableId, usize>, usize)>,
+    most_bytes: u64,
+    meter: Option<Arc<dyn Meter>>,
     /// Tables that a reader has had to search without an index.
     searched: Mutex<HashSet<TableId>>,
 }
 
 impl Indexes {
+    pub fn new(options: &Options) -> Self {
+        Self {
+            most_bytes: options.index_bytes,
+            meter: options.index_meter.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// Whether there is room for a table's index to have so many bytes. If so, they are counted.
+    pub fn claim(&self, table: TableId, bytes: usize) -> bool {
+        let (each, sum) = &mut *self.claims.lock();
+        let own = each.entry(table).or_default();
+        let wanted = *sum - *own + bytes;
+        let fits = wanted as u64 <= self.most_bytes;
+        if fits && wanted != *sum {
+            (*own, *sum) = (bytes, wanted);
+            self.meter.iter().for_each(|meter| meter.set(wanted));
+        }
+        fits
+    }
+
+    pub fn insert(&self, table: TableId, index: Arc<RwLock<TableIndex>>) {
+        self.built.lock().insert(table, index);
+    }
+
+    pub fn remove(&self, table: TableId) {
+        self.built.lock().remove(&table);
+        self.claim(table, 0);
+        self.claims.lock().0.remove(&table);
+    }
+
+    pub fn clear(&self) {
+        let tables: Vec<_> = self.claims.lock().0.keys().copied().collect();
+        tables.into_iter().for_each(|table| self.remove(table));
+    }
+
     pub fn get(&self, table: TableId) -> Option<Arc<RwLock<TableIndex>>> {
         self.built.lock().get(&table).cloned()
     }

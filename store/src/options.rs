@@ -36,8 +36,10 @@ pub struct Options {
     pub clock: Arc<dyn Clock>,
     /// The most bytes of decoded arrays to keep. Zero turns the cache off.
     pub cache_bytes: u64,
-    /// The largest key index to keep for one table. Past it, keys are found by reading them.
+    /// The most bytes of key indexes to keep. A table whose index would pass that finds keys by reading them.
     pub index_bytes: u64,
+    /// Is told how many bytes those are.
+    pub index_meter: Option<Arc<dyn Meter>>,
     /// Whether a thread flushes, compacts and checkpoints. Without one, call `Store::maintain`.
     pub background: bool,
     /// Where rows are cut into row groups and segments.
@@ -48,6 +50,12 @@ pub struct Options {
     pub deriver: Option<Arc<dyn Deriver>>,
     /// Tells the housekeeping thread when to give way.
     pub pacer: Option<Arc<dyn Pacer>>,
+}
+
+/// Counts memory that the store keeps.
+pub trait Meter: Debug + Send + Sync {
+    /// It is now so many bytes.
+    fn set(&self, bytes: usize);
 }
 
 /// Decides when work that can wait takes its next step.

@@ -13,6 +13,7 @@ use itertools::Itertools;
 use parking_lot::RwLock;
 use tokio::sync::OnceCell;
 
+use crate::cache::Use;
 use crate::format::chunk::{self, EncodedChunk};
 use crate::format::file::{EncodedColumn, StoredColumn};
 use crate::keys::KeyIndex;
@@ -130,6 +131,7 @@ impl TableReader {
             segment,
             columns: columns.to_vec(),
             row_groups,
+            usage: Use::Scan,
             requests: OnceLock::new(),
         }
     }
@@ -209,7 +211,8 @@ impl TableReader {
                 rest = &rest[rest.partition_point(|a| (a.position() as usize) < start + rows)..];
                 row_groups.push(index);
             }
-            let reader = self.reader_of(segment.clone(), columns, row_groups.clone());
+            let mut reader = self.reader_of(segment.clone(), columns, row_groups.clone());
+            reader.usage = Use::Rows;
             for index in row_groups {
                 let arrays = reader.arrays(index, columns).await?;
                 pieces.extend(split(segment, index, &arrays));
@@ -239,6 +242,7 @@ pub struct SegmentReader {
     segment: Segment,
     columns: Vec<ColumnId>,
     row_groups: Vec<usize>,
+    usage: Use,
     requests: OnceLock<Vec<Request>>,
 }
 
@@ -308,7 +312,9 @@ impl SegmentReader {
             .segment
             .files()
             .and_then(|files| Some(&files.column(source.id)?.1.identity));
-        if let Some(arrays) = identity.and_then(|identity| cache.get(identity, (id, row_group))) {
+        if let Some(arrays) =
+            identity.and_then(|identity| cache.get(identity, (id, row_group), self.usage))
+        {
             return Ok(arrays);
         }
         let mut arrays = match self.held(source.id, row_group).await? {
@@ -328,7 +334,9 @@ impl SegmentReader {
                 .map(|values| column.cast(values))
                 .try_collect()?;
         }
-        identity.inspect(|identity| cache.insert(identity, (id, row_group), arrays.clone()));
+        identity.inspect(|identity| {
+            cache.insert(identity, (id, row_group), arrays.clone(), self.usage)
+        });
         Ok(arrays)
     }
 
@@ -356,7 +364,7 @@ impl SegmentReader {
             return Ok(None);
         };
         let cache = &self.source.shared.cache;
-        if let Some(arrays) = cache.get(&column.identity, (id, row_group)) {
+        if let Some(arrays) = cache.get(&column.identity, (id, row_group), self.usage) {
             return Ok(Some(arrays));
         }
         let requests = self.requests.get_or_init(|| {
@@ -375,7 +383,12 @@ impl SegmentReader {
         let arrays: Arc<[ArrayRef]> = chunk::decode(id, &column.data_type, encoded, rows)
             .map_err(|cause| self.damaged(&file.path, cause))?
             .into();
-        cache.insert(&column.identity, (id, row_group), arrays.clone());
+        cache.insert(
+            &column.identity,
+            (id, row_group),
+            arrays.clone(),
+            self.usage,
+        );
         Ok(Some(arrays))
     }
 

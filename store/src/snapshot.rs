@@ -57,7 +57,7 @@ pub(crate) enum Relation {
 pub struct Snapshot {
     pub(crate) commit: u64,
     /// Apart from `tables`, so that a commit of rows does not copy names.
-    pub(crate) names: Arc<BTreeMap<String, Relation>>,
+    pub(crate) names: Arc<BTreeMap<Arc<str>, Relation>>,
     pub(crate) tables: BTreeMap<TableId, Arc<Table>>,
     pub(crate) next_table: TableId,
     pub(crate) migrations: Arc<Vec<Arc<Migration>>>,
@@ -104,7 +104,7 @@ impl Snapshot {
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.names
             .keys()
-            .map(String::as_str)
+            .map(|name| &**name)
             .filter(|name| !name.starts_with(HIDDEN))
     }
 
@@ -115,6 +115,11 @@ impl Snapshot {
 
     /// The views, in order of name.
     pub fn views(&self) -> impl Iterator<Item = (&str, &Arc<View>)> {
-        (self.names()).filter_map(|name| Some((name, self.view(name)?)))
+        self.names
+            .iter()
+            .filter_map(|(name, relation)| match relation {
+                Relation::View(view) if !name.starts_with(HIDDEN) => Some((&**name, view)),
+                _ => None,
+            })
     }
 }

@@ -210,6 +210,7 @@ impl Shared {
         snapshot: Snapshot,
     ) -> Self {
         Self {
+            indexes: Indexes::new(&options),
             options,
             storage,
             cache,
@@ -217,7 +218,6 @@ impl Shared {
             claims: Claims::default(),
             holds: Holds::default(),
             dropped: Dropped::default(),
-            indexes: Indexes::default(),
             requests,
             log_bytes: 0.into(),
             failure: OnceLock::new(),
@@ -263,7 +263,7 @@ impl Shared {
     pub fn forget(&self, table: TableId) {
         self.turns.lock().remove(&table);
         self.dropped.forget(table);
-        self.indexes.built.lock().remove(&table);
+        self.indexes.remove(table);
     }
 
     pub async fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T> {

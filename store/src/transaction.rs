@@ -49,7 +49,7 @@ pub(crate) struct Written {
     pub keys: Arc<RwLock<KeyIndex>>,
     truncated: bool,
     /// Committed segments that were updated in place, and the rows that changed.
-    pub updated: BTreeMap<SegmentId, (RoaringBitmap, Claim)>,
+    pub updated: BTreeMap<SegmentId, (RoaringBitmap, Arc<Claim>)>,
     pub updated_event_time: bool,
     /// Sets of columns that an update moved to files of their own.
     pub split_off: Vec<Vec<ColumnId>>,
@@ -106,6 +106,30 @@ impl Transaction {
             exclusive: Vec::new(),
             holds: Vec::new(),
         }
+    }
+
+    /// It shares the indexes of the transaction's own rows.
+    pub(crate) fn copy(&self) -> Option<Self> {
+        let copy = |(&table, written): (&TableId, &Written)| {
+            let copy = Written {
+                keys: written.keys.clone(),
+                updated: written.updated.clone(),
+                split_off: written.split_off.clone(),
+                steps: Vec::new(),
+                swap: None,
+                ..*written
+            };
+            (written.steps.is_empty() && written.swap.is_none()).then_some((table, copy))
+        };
+        (self.holds.is_empty() && self.exclusive.is_empty()).then_some(())?;
+        Some(Self {
+            _store: self._store.clone(),
+            view: self.view.clone(),
+            now: self.now,
+            catalog: self.catalog.clone(),
+            written: self.written.iter().map(copy).collect::<Option<_>>()?,
+            ..Self::reading(&self.shared, self.base.clone())
+        })
     }
 
     /// Keeps others from committing rows to a table until this transaction ends.

@@ -103,7 +103,7 @@ impl Transaction {
         let unchanged = newest.is_some_and(|newest| Arc::ptr_eq(newest, files));
         if unchanged {
             let updated = &mut self.written.entry(table).or_default().updated;
-            updated.insert(segment.id, (RoaringBitmap::new(), claim));
+            updated.insert(segment.id, (RoaringBitmap::new(), claim.into()));
         }
         unchanged
     }

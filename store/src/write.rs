@@ -207,6 +207,7 @@ impl ColumnEncoder {
                 &column.identity,
                 (column.id, self.row_groups),
                 arrays.clone(),
+                crate::cache::Use::Scan,
             );
         }
         self.row_groups += 1;

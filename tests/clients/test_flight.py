@@ -142,3 +142,18 @@ def test_with_tls_only_encrypted_clients_are_let_in(tmp_path: Path) -> None:
             assert rows(cursor, "SELECT 1") == [(1,)]
         with pytest.raises(adbc.Error):
             adbc.connect(server.flight.replace("+tls", ""), LOGIN)
+
+
+def test_ingest_finds_a_table_in_any_letter_case(cursor: adbc.Cursor) -> None:
+    cursor.execute("CREATE TABLE ships AS SELECT 1 AS id")
+    with pytest.raises(adbc.Error, match="already exists"):
+        cursor.adbc_ingest("Ships", pa.table({"id": [8]}))
+    cursor.adbc_ingest("Ships", pa.table({"id": [9]}), mode="create_append")
+    assert rows(cursor, "FROM ships ORDER BY id") == [(1,), (9,)]
+
+
+def test_results_have_their_schema_and_fit_messages(cursor: adbc.Cursor) -> None:
+    kinds = "arrow_cast('a', 'Dictionary(Int32, Utf8)'), arrow_cast([1], 'LargeList(Int64)')"
+    assert rows(cursor, f"SELECT {kinds}") == [("a", [1])]
+    uneven = "SELECT CASE WHEN i < 200 THEN repeat('x', 100000) ELSE 'a' END FROM range(8000) g(i)"
+    assert len(rows(cursor, uneven)) == 8000

@@ -172,3 +172,28 @@ def test_sigterm_keeps_what_was_committed_and_no_more(tmp_path: Path) -> None:
         assert server.process.wait(60) == 0
     with Server(tmp_path) as server, psycopg.connect(server.postgres) as connection:
         assert connection.execute("FROM t").fetchall() == [(1,)]
+
+
+def test_an_inner_block_that_fails_undoes_only_itself(server: Server) -> None:
+    with psycopg.connect(server.postgres, autocommit=True) as connection:
+        connection.execute("CREATE TABLE t (id INT PRIMARY KEY)")
+        with connection.transaction():
+            connection.execute("INSERT INTO t VALUES (1)")
+            with pytest.raises(errors.UniqueViolation), connection.transaction():
+                connection.execute("INSERT INTO t VALUES (2), (1)")
+            connection.execute("INSERT INTO t VALUES (%s)", [3])
+        assert connection.execute("FROM t ORDER BY id").fetchall() == [(1,), (3,)]
+
+
+def test_text_is_read_as_postgresql_reads_it(server: Server) -> None:
+    with psycopg.connect(server.postgres, autocommit=True) as connection:
+        connection.execute("CREATE TABLE t (day DATE, seen TIMESTAMP, words TEXT[])")
+        words = ["'tis", "[a", "dogs'"]
+        given = ["2024-01-01T00:00:00.000+02:00", "2024-01-01 10:00:00-05", words]
+        connection.execute("INSERT INTO t VALUES (%s, %s, %t)", given)
+        with connection.cursor().copy("COPY t FROM STDIN (FORMAT csv, HEADER)") as copy:
+            copy.write("day,seen,words\r2024-01-02 +02,,\r")
+        assert connection.execute("FROM t ORDER BY day").fetchall() == [
+            (date(2024, 1, 1), datetime(2024, 1, 1, 10), words),
+            (date(2024, 1, 2), None, None),
+        ]

@@ -243,3 +243,74 @@ async fn writes_with_late_rows_and_expiry_agree_with_a_map() {
         }
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn savepoints_agree_with_a_stack_of_maps() {
+    let (random, folder) = (&mut StdRng::seed_from_u64(1), tempfile::tempdir().unwrap());
+    let mut session = fixture::small()
+        .open(folder.path())
+        .await
+        .unwrap()
+        .session();
+    let create =
+        "CREATE TABLE t (id BIGINT PRIMARY KEY, n BIGINT) AS SELECT i, 0 FROM range(300) g(i)";
+    for sql in [create, "OPTIMIZE", "BEGIN", "SAVEPOINT s"] {
+        run(&mut session, sql).await;
+    }
+    let mut rows: BTreeMap<i64, i64> = (0..300).map(|id| (id, 0)).collect();
+    let mut saved = vec![rows.clone()];
+    for step in 1..300 {
+        let first = random.random_range(0..500);
+        let ids = first..first + [1, 3, 100].choose(random).unwrap();
+        let proposed = format!(
+            "INTO t SELECT i, {step} FROM range({}, {}) g(i)",
+            ids.start, ids.end
+        );
+        let among = format!("WHERE id >= {} AND id < {}", ids.start, ids.end);
+        let script = match random.random_range(0..12) {
+            0 => {
+                rows.retain(|id, _| !ids.contains(id));
+                format!("DELETE FROM t {among}")
+            }
+            1 | 2 => {
+                rows.range_mut(ids).for_each(|(_, n)| *n += 1);
+                format!("UPDATE t SET n = n + 1 {among}")
+            }
+            3 | 4 => {
+                rows.extend(ids.map(|id| (id, step)));
+                format!("REPLACE {proposed}")
+            }
+            5..=7 if rows.range(ids.clone()).next().is_none() => {
+                rows.extend(ids.map(|id| (id, step)));
+                format!("INSERT {proposed}")
+            }
+            choice @ 5..=8 => {
+                if choice < 8 {
+                    let error = fixture::refusal(&mut session, &format!("INSERT {proposed}")).await;
+                    assert_eq!(error.sqlstate(), "23505");
+                }
+                rows = saved.last().unwrap().clone();
+                "ROLLBACK TO s".to_owned()
+            }
+            9 if saved.len() > 1 => saved.pop().map(|_| "RELEASE s".to_owned()).unwrap(),
+            9 => {
+                saved = vec![rows.clone()];
+                "COMMIT; BEGIN; SAVEPOINT s".to_owned()
+            }
+            _ => {
+                saved.push(rows.clone());
+                "SAVEPOINT s".to_owned()
+            }
+        };
+        for sql in script.split(';') {
+            run(&mut session, sql).await;
+        }
+        let expected = rows.iter().map(|(id, n)| format!("{id} {n}"));
+        let found = run(&mut session, "FROM t ORDER BY id").await;
+        assert_eq!(
+            found,
+            expected.collect::<Vec<_>>().join("\n"),
+            "{step}: {script}"
+        );
+    }
+}

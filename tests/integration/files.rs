@@ -179,3 +179,77 @@ async fn a_csv_file_of_one_column_keeps_its_null_rows() {
         "a\nNULL\nb"
     );
 }
+
+#[tokio::test]
+async fn a_star_stays_in_its_folder_and_two_go_through_any() {
+    let (folder, mut session) = Folder::new().await;
+    for (name, n) in [
+        ("a", 1),
+        ("y=1/b", 10),
+        ("sub #/c", 100),
+        ("sub #/deep/d", 1000),
+    ] {
+        for ending in ["csv", "parquet"] {
+            let file = folder.name(&format!("{name}.{ending}"));
+            run(&mut session, &format!("COPY (SELECT {n} AS n) TO {file}")).await;
+        }
+    }
+    for (glob, total) in [("*", "1"), ("*/*", "110"), ("**/*", "1111")] {
+        for ending in ["csv", "parquet"] {
+            let sql = format!(
+                "SELECT sum(n) FROM {}",
+                folder.name(&format!("{glob}.{ending}"))
+            );
+            assert_eq!(run(&mut session, &sql).await, total, "{sql}");
+        }
+    }
+    let cut_short = refusal(
+        &mut session,
+        "COPY (SELECT 1) TO 's3://bucket/report#2.csv'",
+    )
+    .await;
+    assert!(cut_short.to_string().contains("%23"), "{cut_short}");
+}
+
+#[tokio::test]
+async fn a_nan_in_parquet_is_not_skipped() {
+    let (folder, mut session) = Folder::new().await;
+    let file = folder.name("nan.parquet");
+    let rows = "SELECT column1::DOUBLE AS x FROM (VALUES ('1'), ('NaN'), ('1'))";
+    run(&mut session, &format!("COPY ({rows}) TO {file}")).await;
+    for test in [
+        "x > 5",
+        "5 <= x",
+        "x <> 1",
+        "x = 'NaN'::DOUBLE",
+        "x NOT IN (1, 2, 3, 4)",
+    ] {
+        let sql = format!("SELECT x FROM {file} WHERE {test}");
+        assert_eq!(run(&mut session, &sql).await, "NaN", "{test}");
+    }
+    assert_eq!(
+        run(&mut session, &format!("SELECT max(x) FROM {file}")).await,
+        "NaN"
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn rows_keep_their_order_through_files_of_many_chunks() {
+    let (folder, mut session) = Folder::new().await;
+    let rows = "SELECT i, [i, 1] AS pair, 'a \"}\n{' || i AS note FROM range(140000) g(i)";
+    let [csv, json, parquet] =
+        ["csv", "json", "parquet"].map(|ending| folder.name(&format!("a.{ending}")));
+    for file in [&csv, &json, &parquet] {
+        run(&mut session, &format!("COPY ({rows}) TO {file}")).await;
+    }
+    let lines = fs::read_to_string(folder.0.path().join("a.json")).unwrap();
+    let array = folder.write("b.json", format!("[{}]", lines.trim().replace('\n', ",")));
+    let unbroken = folder.write("c.json", lines.replace('\n', ""));
+    let expected = run(&mut session, rows).await;
+    for file in [csv, json, parquet, array, unbroken] {
+        assert!(
+            run(&mut session, &format!("FROM {file}")).await == expected,
+            "{file}"
+        );
+    }
+}

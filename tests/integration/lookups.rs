@@ -72,7 +72,7 @@ async fn the_nearest_row_is_the_one_that_brute_force_finds() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_join_that_does_not_fit_in_memory_sorts_and_merges() {
+async fn datafusions_join_that_does_not_fit_in_memory_sorts_and_merges() {
     let folder = tempfile::tempdir().unwrap();
     let database = Database::builder()
         .memory_limit(96 << 20)
@@ -81,6 +81,7 @@ async fn a_join_that_does_not_fit_in_memory_sorts_and_merges() {
     let rows =
         "SELECT i, i * 7 % 500000 AS j, repeat('x', 200) || i AS note FROM range(500000) g(i)";
     run(&mut session, &format!("CREATE TABLE t AS {rows}")).await;
+    run(&mut session, "SET terrane.own_operators = false").await;
     // Only 0 and 250,000 are their own partners.
     let sql =
         "SELECT count(*), count(*) FILTER (WHERE a.note = b.note) FROM t a JOIN t b ON a.i = b.j";

@@ -88,3 +88,56 @@ fn every_link_leads_to_a_file_and_a_heading() {
         }
     }
 }
+
+fn rust_files(place: &Path) -> Vec<PathBuf> {
+    match fs::read_dir(place) {
+        Ok(entries) => entries
+            .flat_map(|entry| rust_files(&entry.unwrap().path()))
+            .collect(),
+        Err(_) => Vec::from_iter(
+            place
+                .extension()
+                .filter(|&ending| ending == "rs")
+                .map(|_| place.into()),
+        ),
+    }
+}
+
+#[test]
+fn each_part_of_the_engine_imports_only_from_those_below_it_in_the_tour() {
+    let tour = fs::read_to_string(Path::new(ROOT).join("docs/architecture.md")).unwrap();
+    let rows = tour.lines().filter(|line| line.starts_with("| `src/"));
+    let mut above: Vec<String> = Vec::new();
+    for row in rows {
+        let places = row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2);
+        let places = places
+            .map(|place| place.trim_start_matches("src/"))
+            .collect_vec();
+        for file in places
+            .iter()
+            .flat_map(|place| rust_files(&Path::new(ROOT).join("src").join(place)))
+        {
+            let code = fs::read_to_string(&file).unwrap();
+            let code = code
+                .lines()
+                .filter(|line| !line.trim_start().starts_with("//"))
+                .join(" ");
+            for path in code.split("crate::").skip(1) {
+                let end = if path.starts_with('{') { '}' } else { ':' };
+                let mut names = path
+                    .split([end, ';', '('])
+                    .next()
+                    .unwrap()
+                    .split(['{', ',', ' ']);
+                let upward = names.find(|name| above.iter().any(|module| module == name));
+                assert_eq!(upward, None, "{}", file.display());
+            }
+        }
+        above.extend(
+            places
+                .iter()
+                .map(|place| place.trim_end_matches(".rs").replace('/', "")),
+        );
+    }
+    assert!(above.len() > 15);
+}

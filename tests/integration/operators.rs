@@ -204,14 +204,21 @@ impl Pair {
             "count(word)",
             "max(phrase)",
             "min(few)",
+            "lag(price)",
+            "lead(phrase, 2, 'none')",
+            "lag(few, -3, 7)",
         ]);
         let frame = self.one(&[
             "",
             "",
             "ROWS UNBOUNDED PRECEDING",
             "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING",
+            "ROWS 4 PRECEDING",
+            "ROWS BETWEEN 5 PRECEDING AND 2 PRECEDING",
+            "ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING",
+            "ROWS BETWEEN UNBOUNDED PRECEDING AND 1 FOLLOWING",
         ]);
-        if call == "row_number()" || frame == "ROWS UNBOUNDED PRECEDING" {
+        if call == "row_number()" || call.starts_with('l') || !frame.is_empty() {
             order += ", id + 0";
         }
         let partition = if partition.is_empty() {
@@ -404,7 +411,7 @@ async fn groups_by_a_joined_tables_text_hold_when_its_most_varied_column_repeats
 #[tokio::test(flavor = "multi_thread")]
 async fn windows_are_datafusions() {
     let mut pair = Pair::small().await;
-    for _ in 0..rounds(100) {
+    for _ in 0..rounds(160) {
         pair.window().await;
     }
     pair.assert_planned(&["WindowExec", "LeadersExec"]);
@@ -453,7 +460,7 @@ async fn threads_that_share_tables_give_the_same() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn groups_and_windows_go_to_disk_and_a_join_is_refused_when_memory_is_short() {
+async fn groups_windows_and_joins_go_to_disk_when_memory_is_short() {
     let database = Database::builder()
         .threads(2.try_into().unwrap())
         .memory_limit(24 << 20)
@@ -475,11 +482,59 @@ async fn groups_and_windows_go_to_disk_and_a_join_is_refused_when_memory_is_shor
         "SELECT sum(n) FROM (SELECT rank() OVER (PARTITION BY i / 2 ORDER BY i) AS n FROM t)";
     assert_eq!(run(&mut session, ranks).await, "900000");
     let join = "SELECT max(a.i + b.i) FROM t a JOIN t b ON a.name = b.name";
+    assert_eq!(run(&mut session, join).await, "1199998");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_join_on_disk_gives_what_datafusion_gives_in_memory() {
+    let mut pair = Pair::new(Database::builder().memory_limit(4 << 20), 24_000).await;
+    pair.stock = Pair::new(Database::builder(), 24_000).await.stock;
+    run(&mut pair.ours, "SET terrane.order_joins = false").await;
+    // Many keys; then nearly all rows with one key, and no key at all, which no division makes smaller.
+    for (other, on) in [
+        ("t", "a.many = b.many + 1 AND a.word = b.word"),
+        ("u", "a.id / 23000 = b.id % 3 AND a.id % 9000 < b.id - 40"),
+        ("(FROM u WHERE id > 50)", "a.id % 9000 < b.id - 55"),
+    ] {
+        let joins = ["INNER", "LEFT", "RIGHT", "FULL"]
+            .map(|kind| format!("b.id FROM t a {kind} JOIN {other} b ON {on}"));
+        let tests = ["EXISTS", "NOT EXISTS", "a.id < 9 OR EXISTS"]
+            .map(|test| format!("0 FROM t a WHERE {test} (SELECT 1 FROM {other} b WHERE {on})"));
+        for rest in joins.into_iter().chain(tests) {
+            let query = format!("SELECT a.id, a.phrase, {rest}");
+            pair.compare(&query, 3).await;
+            let plan = run(&mut pair.ours, &format!("EXPLAIN ANALYZE {query}")).await;
+            let has_spilled =
+                |line: &str| line.contains("JoinExec") && line.contains("spilled_rows=");
+            assert!(plan.lines().any(has_spilled), "{plan}");
+        }
+    }
+    for values in [
+        "many FROM t",
+        "many FROM t WHERE many > 0",
+        "id FROM t WHERE id < 0",
+    ] {
+        let query = format!("SELECT id, phrase FROM t WHERE many NOT IN (SELECT {values})");
+        pair.compare(&query, 2).await;
+    }
+}
+
+#[tokio::test]
+async fn key_indexes_take_their_memory_from_queries() {
+    let database = Database::builder()
+        .memory_limit(16 << 20)
+        .threads(1.try_into().unwrap());
+    let mut session = database.open(":memory:").await.unwrap().session();
+    let list = "SELECT cardinality(array_agg(i)) FROM range(1150000) g(i)";
+    assert_eq!(run(&mut session, list).await, "1150000");
+    run(&mut session, "CREATE TABLE t (i BIGINT PRIMARY KEY)").await;
+    run(&mut session, "INSERT INTO t FROM range(80000)").await;
     assert_eq!(
-        refusal(&mut session, join).await.kind(),
+        refusal(&mut session, list).await.kind(),
         ErrorKind::OutOfMemory
     );
-    assert_eq!(run(&mut session, groups).await, "300000 600000 1199997");
+    run(&mut session, "DROP TABLE t").await;
+    assert_eq!(run(&mut session, list).await, "1150000");
 }
 
 /// On one thread, the timer fires only if the operators give way.

@@ -80,6 +80,11 @@ async fn every_way_to_save_a_file_gives_the_clean_files_table() {
         relaid(",", [",\n"; 3]),
         format!("Who,,,When,,\n{CLEAN}Total,,,49.02,,\n"),
         CLEAN.replace("-3.5", "\u{2212}3.5"),
+        CLEAN.replace("-3.5", "(3.5)"),
+        CLEAN.replace("-3.5", "3.5-"),
+        CLEAN.replace("-3.5", "－３．５"),
+        CLEAN.replacen('\n', "\n,,,km/h,,[UTC]\n", 1),
+        format!("```csv\n{CLEAN}```\n"),
         relaid(" , ", [" \n"; 3]),
         relaid(";", lines).replace('.', ","),
         CLEAN
@@ -280,6 +285,76 @@ async fn json_and_geojson_are_decoded_as_csv_is() {
             "{cut}"
         );
     }
+}
+
+#[tokio::test]
+async fn what_only_looks_like_a_unit_or_a_negative_number_stays() {
+    let (folder, mut session) = Folder::new().await;
+    for (text, rows) in [
+        ("a,b\n(1),18-\n(2),65-\n", "(1) 18-\n(2) 65-"),
+        ("a,b\n7,1\n(2),65-\n", "7 1\n-2 -65"),
+        ("unit,n\nkm,\nm,3\n", "km NULL\nm 3"),
+        ("code\nA1\n12\n", "A1\n12"),
+    ] {
+        let file = folder.write("a.csv", text);
+        assert_eq!(run(&mut session, &format!("FROM {file}")).await, rows);
+    }
+}
+
+#[tokio::test]
+async fn a_json_fields_type_fits_its_every_value_or_its_line_is_named() {
+    let (folder, mut session) = Folder::new().await;
+    let first = r#"{"n": 1, "long": 9007199254740993, "mixed": 1, "tags": [], "at": {"x": 1}}"#;
+    let last =
+        r#"{"n": 0.5, "long": 0.5, "mixed": "a", "tags": [2], "at": {"y": true}, "late": 3}"#;
+    let many = format!("{first}\n").repeat(20_000);
+    let file = folder.write("a.json", format!("{many}{last}"));
+    let sql = format!(
+        "SELECT min(n), max(long), max(mixed), max(tags[1]), count(at.y), max(late) FROM {file}"
+    );
+    assert_eq!(
+        run(&mut session, &sql).await,
+        "0.5 9007199254740993 a 2 1 3"
+    );
+
+    let deep = format!("{{\"a\": {}{}}}", "[".repeat(9999), "]".repeat(9999));
+    for (end, cause) in [
+        (
+            r#"{"tags": 5}"#,
+            "\"tags\" is a single value in the row at line 20001, and a list",
+        ),
+        ("{\"n\": 1,\n\"m\" 2}", "line 20002 is not JSON"),
+        (&deep, "line 20001 has values nested"),
+    ] {
+        let file = folder.write("a.json", format!("{many}{end}"));
+        let error = refusal(&mut session, &format!("FROM {file}")).await;
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn mangled_json_is_refused_or_has_the_objects_that_serde_finds() {
+    let (folder, mut session) = Folder::new().await;
+    let (good, mut read) = (
+        r#"[{"a": "x\"}", "b": [1, 2]},{"a": "\\"}, {"c": {"d": 2.5}}]"#,
+        0,
+    );
+    let random = &mut StdRng::seed_from_u64(5);
+    for _ in 0..400 {
+        let (mut text, place) = (good.to_owned(), random.random_range(0..good.len()));
+        let other = ["", "\n", " ", ",", "\"", "\\", "{", "}", "[", "]", "1"].choose(random);
+        text.replace_range(place..place + random.random_range(0..2), other.unwrap());
+        let file = folder.write("a.json", &text);
+        let expected = serde_json::from_str::<Vec<serde_json::Value>>(&text.replace(",]", "]"));
+        match try_run(&mut session, &format!("SELECT count(*) FROM {file}")).await {
+            Ok(count) => {
+                assert_eq!(count, expected.expect(&text).len().to_string(), "{text}");
+                read += 1;
+            }
+            Err(error) => assert_eq!(error.sqlstate(), "22P04", "{text}: {error}"),
+        }
+    }
+    assert!(read > 40, "{read}");
 }
 
 const PIECES: [&str; 16] = [

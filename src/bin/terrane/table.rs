@@ -8,9 +8,9 @@ use comfy_table::{
     Attribute, Cell, CellAlignment, ContentArrangement, ContentLineStyle, LineStyle, TableStyle,
 };
 use itertools::Itertools;
-use terrane::arrow::array::{Array, RecordBatch};
+use terrane::arrow::array::RecordBatch;
 use terrane::arrow::datatypes::SchemaRef;
-use terrane::{column_type_name, formatter, with_geometries_as_text};
+use terrane::{Cells, column_type_name, with_geometries_as_text};
 
 use crate::shell::has_colour;
 
@@ -158,15 +158,11 @@ impl Table {
 
 /// Gives a row's values as text. The batch's geometries are text already.
 fn cells_of(batch: &RecordBatch) -> Result<impl Fn(usize) -> Result<Row>> {
-    let columns = batch.columns().iter();
-    let columns = columns.map(|column| anyhow::Ok((column.logical_nulls(), formatter(column)?)));
+    let columns = batch.columns().iter().map(|column| Cells::new(column));
     let columns: Vec<_> = columns.try_collect()?;
     Ok(move |row| {
-        let cells = columns.iter().map(|(nulls, values)| match nulls {
-            Some(nulls) if nulls.is_null(row) => Ok(None),
-            _ => Ok(Some(printable(&values.value(row).try_to_string()?))),
-        });
-        cells.collect()
+        let cell = |cells: &Cells| Ok(cells.text(row)?.map(|text| printable(&text)));
+        columns.iter().map(cell).collect()
     })
 }
 

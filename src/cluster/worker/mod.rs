@@ -122,6 +122,10 @@ impl Worker {
 
     /// Listens, and works on the current runtime.
     pub async fn start(self, address: SocketAddr) -> Result<Working> {
+        self.listen(address)
+    }
+
+    fn listen(self, address: SocketAddr) -> Result<Working> {
         let (credentials, (identity, authority)) =
             (link::credentials(&self.password)?, self.tls.unzip());
         let mut server = Server::builder()

@@ -5,10 +5,11 @@ use std::io::Read;
 use itertools::Itertools;
 
 use super::spelling::Spellings;
-use super::split::{Chunk, Chunks, Dialect, Rows};
+use super::split::{Dialect, Rows};
 use crate::Result;
 use crate::error::refuse;
 use crate::files::FileOptions;
+use crate::files::chunks::{Chunk, Chunks, count_lines};
 use crate::files::source::Reader;
 
 const HEAD_BYTES: u64 = 1 << 20;
@@ -22,7 +23,7 @@ pub(super) struct Table {
     pub first_line: usize,
     /// Whether that row was found below a title, which only a header is.
     pub is_titled: bool,
-    pub chunks: Chunks,
+    pub chunks: Chunks<Dialect>,
 }
 
 struct Row {
@@ -76,14 +77,12 @@ pub(super) fn find_table(mut text: Reader, options: &FileOptions) -> Result<Tabl
         _ => 0,
     };
     let start = rows.get(titles).map_or(0, |row| row.start);
-    let mut at_start = Rows::new(rest, first_line, dialect);
-    at_start.start = start;
-    let first_line = at_start.line();
+    let first_line = first_line + count_lines(&rest.as_bytes()[..start]);
     head.drain(..whole.len() - rest.len() + start);
 
     let mut chunks = Chunks {
         text,
-        dialect,
+        cutter: dialect,
         rest: Chunk {
             bytes: head,
             first_line,
@@ -93,7 +92,7 @@ pub(super) fn find_table(mut text: Reader, options: &FileOptions) -> Result<Tabl
     let mut first = Vec::new();
     while let Some(mut chunk) = chunks.next().transpose()? {
         let mut fields = Vec::new();
-        if chunk.rows(dialect)?.read(&mut fields)? > 0 {
+        if dialect.rows(&chunk)?.read(&mut fields)? > 0 {
             first = fields.iter().map(|field| field.text().into()).collect();
             chunk.bytes.append(&mut chunks.rest.bytes);
             chunks.rest = chunk;

@@ -6,6 +6,7 @@ mod head;
 mod numbers;
 mod spelling;
 mod split;
+mod survey;
 mod times;
 
 use std::sync::Arc;
@@ -19,9 +20,12 @@ use itertools::Itertools;
 use terrane_store::Column;
 
 use self::spelling::{Fits, Reading, Seen, Spellings};
-use self::split::{Chunks, Rows};
-use super::source::{Source, blocking, one_by_one};
+use self::split::{Dialect, Rows};
+use self::survey::{Survey, is_total};
+use super::chunks::{Chunk, Chunks};
+use super::source::Source;
 use super::streamed::{Decode, Streamed};
+use super::threads::{blocking, one_by_one, side_by_side};
 use super::{FileOptions, unique_names};
 use crate::error::refuse;
 use crate::{Result, types};
@@ -31,8 +35,8 @@ const FIELDS_AT_ONCE: usize = 1 << 16;
 
 #[derive(Debug)]
 struct Files {
-    /// Each with whether it has a header, and rows of totals.
-    sources: Vec<(Source, bool, bool)>,
+    /// Each with how many rows its header has, and whether it has rows of totals.
+    sources: Vec<(Source, usize, bool)>,
     options: FileOptions,
     spellings: Spellings,
     threads: usize,
@@ -68,16 +72,22 @@ pub(super) async fn table(
                 table.first_line
             );
         }
-        delimiter = table.chunks.dialect.delimiter;
-        let (mut columns, has_totals) = files.survey(table).await?;
+        delimiter = table.chunks.cutter.delimiter;
+        let mut survey = files.survey(table).await?;
+        let has_totals = survey.settle_totals();
         if has_totals {
             tracing::info!("the rows of totals in {name} are skipped");
         }
         let has_header = options.header.unwrap_or_else(|| match stored {
             _ if is_titled || header.as_ref() == Some(&first) => true,
             Some(stored) => heads(&first, stored, &files.spellings),
-            None => stands_out(&first, &columns, &files.spellings),
+            None => stands_out(&first, &survey.columns, &files.spellings),
         });
+        let has_units = survey.settle_units(has_header);
+        if has_units {
+            tracing::info!("the row of units in {name} is skipped");
+        }
+        let mut columns = survey.columns;
         if !has_header {
             for (column, value) in columns.iter_mut().zip(&first) {
                 column.add(value, &files.spellings);
@@ -92,9 +102,10 @@ pub(super) async fn table(
                 source.path
             );
         } else {
-            merge(&mut seen, &columns);
+            Seen::merge_all(&mut seen, &columns);
         }
-        files.sources.push((source, has_header, has_totals));
+        let header_rows = usize::from(has_header) + usize::from(has_units);
+        files.sources.push((source, header_rows, has_totals));
     }
     if files.sources.is_empty() {
         let Some(stored) = stored else {
@@ -133,65 +144,42 @@ impl Files {
         blocking(move || head::find_table(text, &options)).await
     }
 
-    /// Gives the rows of each chunk to `work`, several chunks at once, and keeps their order.
+    /// Gives each chunk's number and rows to `work`, but for the file's first `skipped` rows.
     fn each_chunk<T, W>(
         &self,
-        chunks: Chunks,
-        skips_first_row: bool,
+        chunks: Chunks<Dialect>,
+        skipped: usize,
         work: W,
     ) -> impl Stream<Item = Result<T>> + Send + use<T, W>
     where
         T: Send + 'static,
-        W: Fn(Rows) -> Result<T> + Send + Sync + 'static,
+        W: Fn(usize, Rows) -> Result<T> + Send + Sync + 'static,
     {
-        let (dialect, work) = (chunks.dialect, Arc::new(work));
-        let tasks = one_by_one(chunks).enumerate().map(move |(number, chunk)| {
-            let work = work.clone();
-            blocking(move || {
-                let chunk = chunk?;
-                let mut rows = chunk.rows(dialect)?;
-                if number == 0 && skips_first_row {
+        let dialect = chunks.cutter;
+        side_by_side(
+            one_by_one(chunks),
+            self.threads,
+            Chunk::size,
+            move |number, chunk| {
+                let mut rows = dialect.rows(&chunk)?;
+                for _ in (0..skipped).filter(|_| number == 0) {
                     rows.read(&mut Vec::new())?;
                 }
-                work(rows)
-            })
-        });
-        tasks.buffered(self.threads + 1)
+                work(number, rows)
+            },
+        )
     }
 
-    /// Checks the rows after the first, and finds what their values allow. Also tells whether it has rows of totals,
-    /// which are so labelled in a first column that is otherwise not text.
-    async fn survey(&self, table: head::Table) -> Result<(Vec<Seen>, bool)> {
-        let (width, first_line) = (table.first.len(), table.first_line);
-        let spellings = self.spellings.clone();
-        let unseen = move || [false, true].map(|_| vec![Seen::default(); width]);
-        let chunks = self.each_chunk(table.chunks, true, move |mut rows| {
-            let (mut seen, mut fields) = (unseen(), Vec::new());
-            while let count @ 1.. = rows.read(&mut fields)? {
-                if count != width {
-                    return Err(rows.flaw(format_args!(
-                        "has {count} fields, and line {first_line} has {width}; mend it, or give delim or skip"
-                    )));
-                }
-                let columns = &mut seen[usize::from(is_total(fields[0].raw))];
-                for (column, field) in columns.iter_mut().zip(fields.drain(..)) {
-                    column.add(field.raw, &spellings);
-                }
-            }
-            Ok(seen)
+    async fn survey(&self, table: head::Table) -> Result<Survey> {
+        let (first_row, spellings) = (
+            (table.first_line, table.first.len()),
+            self.spellings.clone(),
+        );
+        let chunks = self.each_chunk(table.chunks, 1, move |number, rows| {
+            Survey::of(rows, first_row, number == 0, &spellings)
         });
-        let all = chunks.try_fold(unseen(), async |mut all, seen| {
-            all.iter_mut()
-                .zip(&seen)
-                .for_each(|(all, more)| merge(all, more));
-            Ok(all)
-        });
-        let [mut columns, totals] = all.await?;
-        let has_totals = !totals[0].is_empty() && !columns[0].is_text();
-        if !has_totals {
-            merge(&mut columns, &totals);
-        }
-        Ok((columns, has_totals))
+        let merge = async |all: Survey, more| Ok(all.merged(&more));
+        chunks.try_fold(Survey::new(first_row.1), merge).await
     }
 
     fn batches(
@@ -203,7 +191,7 @@ impl Files {
     ) -> Result<Vec<RecordBatch>> {
         let (width, mut fields, mut batches) = (self.readings.len(), Vec::new(), Vec::new());
         loop {
-            let count = rows.read(&mut fields)?;
+            let count = rows.read_table_row(&mut fields, width)?;
             if count != 0 && count != width {
                 return Err(convert::changed());
             } else if count != 0 && has_totals && is_total(fields[fields.len() - width].raw) {
@@ -233,13 +221,13 @@ impl Decode for Files {
         schema: SchemaRef,
     ) -> BoxStream<'static, Result<RecordBatch>> {
         let files =
-            stream::iter(self.sources.clone()).then(move |(source, has_header, has_totals)| {
+            stream::iter(self.sources.clone()).then(move |(source, header_rows, has_totals)| {
                 let (files, places, schema) = (self.clone(), places.clone(), schema.clone());
                 async move {
                     let (chunks, converter) = (files.open(&source).await?.chunks, files.clone());
                     let convert =
-                        move |rows: Rows| converter.batches(rows, has_totals, &places, &schema);
-                    Result::<_>::Ok(files.each_chunk(chunks, has_header, convert))
+                        move |_, rows: Rows| converter.batches(rows, has_totals, &places, &schema);
+                    Result::<_>::Ok(files.each_chunk(chunks, header_rows, convert))
                 }
             });
         let batches = files
@@ -247,18 +235,6 @@ impl Decode for Files {
             .map_ok(|batches| stream::iter(batches).map(Ok));
         batches.try_flatten().boxed()
     }
-}
-
-fn merge(all: &mut [Seen], more: &[Seen]) {
-    all.iter_mut()
-        .zip(more)
-        .for_each(|(all, more)| all.merge(more));
-}
-
-fn is_total(label: &str) -> bool {
-    ["total", "totals", "subtotal", "grand total"]
-        .iter()
-        .any(|word| word.eq_ignore_ascii_case(label))
 }
 
 /// Whether a first row is names. It is, unless it has a number or date and every column takes it.

@@ -24,6 +24,8 @@ impl Fits {
     pub const DATE: Self = Self(0b11 << 6);
     pub const TIMESTAMP: Self = Self(0b11 << 8);
     pub const ZONED: Self = Self(0b11 << 10);
+    /// A whole number that is negative as accountants write it. A column of only those is likelier labels: `(1)`, `18-`.
+    pub const LABEL: Self = Self(0b11 << 12);
     pub const NUMBER: Self = Self(Self::INTEGER.0 | Self::DOUBLE.0);
     const MOMENT: Self = Self(Self::DATE.0 | Self::TIMESTAMP.0 | Self::ZONED.0);
     /// What a column fits before it has a value.
@@ -93,7 +95,7 @@ impl Spellings {
     pub fn is_text(&self, value: &str) -> bool {
         let mut column = Seen::default();
         column.add(value, self);
-        column.fits == Fits::TEXT
+        !column.is_empty() && column.is_text()
     }
 
     #[inline]
@@ -138,7 +140,7 @@ impl Seen {
         }
         let (mut fits, mut is_doubtful) = (Fits::TEXT, false);
         if self.fits.has(Fits::NUMBER) {
-            fits = numbers::fits(value) & spellings.decimal;
+            fits = numbers::fits(value, self.fits.has(Fits::COMMA)) & spellings.decimal;
             is_doubtful =
                 fits.customs() == [true; 2] && fits != Fits::NUMBER && value.contains(['.', ',']);
         }
@@ -167,9 +169,11 @@ impl Seen {
         }
     }
 
-    pub fn merge(&mut self, other: &Self) {
-        self.fits = self.fits & other.fits;
-        self.doubtful = self.doubtful.take().or_else(|| other.doubtful.clone());
+    pub fn merge_all(columns: &mut [Self], more: &[Self]) {
+        for (own, more) in columns.iter_mut().zip(more) {
+            own.fits = own.fits & more.fits;
+            own.doubtful = own.doubtful.take().or_else(|| more.doubtful.clone());
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -177,7 +181,11 @@ impl Seen {
     }
 
     pub fn is_text(&self) -> bool {
-        self.is_empty() || self.fits == Fits::TEXT
+        self.is_word() || self.fits.has(Fits::LABEL)
+    }
+
+    pub fn is_word(&self) -> bool {
+        self.fits == Fits::TEXT
     }
 
     /// The one way to read the column. Where its own values leave two, the file's other columns may tell the custom.
@@ -190,7 +198,7 @@ impl Seen {
     ) -> Result<Reading> {
         let mut kinds = [Fits::MOMENT, Fits::NUMBER, Fits::BOOLEAN].into_iter();
         let Some(kind) =
-            kinds.find(|&kind| self.fits.has(kind) && !self.is_empty() && !spellings.is_all_text)
+            kinds.find(|&kind| self.fits.has(kind) && !self.is_text() && !spellings.is_all_text)
         else {
             return Ok(Reading(Fits::TEXT));
         };

@@ -1,18 +1,14 @@
-//! Cuts CSV into chunks that can be read side by side, and a chunk into rows and fields.
+//! Cuts CSV into rows and fields.
 //!
 //! The `csv` crate does not tell whether a field had quotes, and that decides whether its spaces are kept.
 
 use std::borrow::Cow;
-use std::io::Read;
 
 use memchr::{memchr, memchr_iter, memrchr2};
+use multiversion::multiversion;
 
-use crate::error::refuse;
-use crate::files::source::Reader;
+use crate::files::chunks::{Chunk, Cutter, count_lines};
 use crate::{Error, ErrorKind, Result};
-
-const CHUNK_BYTES: usize = 1 << 20;
-const MOST_ROW_BYTES: usize = 256 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Dialect {
@@ -30,8 +26,17 @@ impl Dialect {
         (byte == b' ' || byte == b'\t') && byte != self.delimiter && self.trims
     }
 
-    /// Where the last whole row ends.
-    fn last_row_end(self, bytes: &[u8]) -> Option<usize> {
+    pub fn rows(self, chunk: &Chunk) -> Result<Rows<'_>> {
+        Ok(Rows::new(chunk.text()?, chunk.first_line, self))
+    }
+}
+
+impl Cutter for Dialect {
+    fn last_row_end(&mut self, chunk: &mut Chunk, is_last: bool) -> Result<Option<usize>> {
+        let bytes = &chunk.bytes;
+        if is_last {
+            return Ok(Some(bytes.len()));
+        }
         // What follows could double a last quote, or add the LF to a last CR.
         let bytes = &bytes[..bytes.len() - 1 - usize::from(bytes[bytes.len() - 2] == b'\r')];
         let (mut end, mut outside) = (None, 0);
@@ -45,7 +50,7 @@ impl Dialect {
             end = (memrchr2(b'\n', b'\r', unquoted).map(|at| outside + at + 1)).or(end);
             match opening.and_then(|at| closing_quote(bytes, at)) {
                 Some(closing) => outside = closing + 1,
-                None => return end,
+                None => return Ok(end),
             }
         }
     }
@@ -62,73 +67,23 @@ fn closing_quote(bytes: &[u8], opening: usize) -> Option<usize> {
     }
 }
 
-/// LF, CRLF and CR each end a line.
-fn count_lines(bytes: &[u8]) -> usize {
-    let lone_returns = memchr_iter(b'\r', bytes).filter(|at| bytes.get(at + 1) != Some(&b'\n'));
-    memchr_iter(b'\n', bytes).count() + lone_returns.count()
-}
-
-/// Whole rows.
-pub(super) struct Chunk {
-    pub bytes: Vec<u8>,
-    pub first_line: usize,
-}
-
-impl Chunk {
-    pub fn rows(&self, dialect: Dialect) -> Result<Rows<'_>> {
-        match simdutf8::compat::from_utf8(&self.bytes) {
-            Ok(text) => Ok(Rows::new(text, self.first_line, dialect)),
-            Err(flaw) => {
-                let line = self.first_line + count_lines(&self.bytes[..flaw.valid_up_to()]);
-                refuse!(
-                    BadFile,
-                    "line {line} is not UTF-8, as the text before it is; give the file's encoding"
-                )
-            }
+/// A bit for each byte that ends a field, and one after the last.
+#[multiversion(targets("x86_64+avx2"))]
+fn field_ends(bytes: &[u8], delimiter: u8) -> Vec<u32> {
+    let (blocks, rest) = bytes.as_chunks::<32>();
+    let mut last = [b'\n'; 32];
+    last[..rest.len()].copy_from_slice(rest);
+    let mut words = vec![0; blocks.len() + 1];
+    for (word, block) in words.iter_mut().zip(blocks.iter().chain([&last])) {
+        let ends =
+            block.map(|byte| u8::from((byte == delimiter) | (byte == b'\n') | (byte == b'\r')));
+        for (place, &eight) in ends.as_chunks::<8>().0.iter().enumerate() {
+            // The product has the lowest bit of each byte in its highest byte.
+            let bits = u64::from_le_bytes(eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+            *word |= (bits as u32) << (8 * place);
         }
     }
-}
-
-pub(super) struct Chunks {
-    pub text: Reader,
-    pub dialect: Dialect,
-    /// What was read and is in no chunk yet.
-    pub rest: Chunk,
-}
-
-impl Chunks {
-    fn cut(&mut self) -> Result<Option<Chunk>> {
-        let Chunk { bytes, first_line } = &mut self.rest;
-        let end = loop {
-            let wanted = CHUNK_BYTES.max(bytes.len());
-            bytes.reserve(wanted);
-            if self.text.by_ref().take(wanted as u64).read_to_end(bytes)? < wanted {
-                break bytes.len();
-            }
-            if let Some(end) = self.dialect.last_row_end(bytes) {
-                break end;
-            }
-            if bytes.len() > MOST_ROW_BYTES {
-                refuse!(
-                    BadFile,
-                    "line {first_line} starts a row of over {MOST_ROW_BYTES} bytes; is a quote left open?"
-                );
-            }
-        };
-        let rest = Chunk {
-            bytes: bytes.split_off(end),
-            first_line: *first_line + count_lines(bytes),
-        };
-        Ok((end > 0).then_some(std::mem::replace(&mut self.rest, rest)))
-    }
-}
-
-impl Iterator for Chunks {
-    type Item = Result<Chunk>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.cut().transpose()
-    }
+    words
 }
 
 /// A value, without its quotes or padding.
@@ -152,6 +107,7 @@ pub(super) struct Rows<'a> {
     text: &'a str,
     first_line: usize,
     dialect: Dialect,
+    ends: Vec<u32>,
     /// Where the row that was read last starts, and where the next does.
     pub start: usize,
     pub at: usize,
@@ -163,6 +119,7 @@ impl<'a> Rows<'a> {
             text,
             first_line,
             dialect,
+            ends: field_ends(text.as_bytes(), dialect.delimiter),
             start: 0,
             at: 0,
         }
@@ -200,19 +157,53 @@ impl<'a> Rows<'a> {
         Ok(0)
     }
 
+    /// As [`Self::read`], without the line that closes a block of Markdown.
+    pub fn read_table_row(&mut self, fields: &mut Vec<Field<'a>>, width: usize) -> Result<usize> {
+        let count = self.read(fields)?;
+        if count == 1 && width > 1 && fields.pop_if(|field| field.raw == "```").is_some() {
+            return self.read(fields);
+        }
+        Ok(count)
+    }
+
+    #[inline(always)]
+    fn next_end(&self, from: usize) -> usize {
+        let (mut word, mut bits) = (from / 32, self.ends[from / 32] & u32::MAX << (from % 32));
+        while bits == 0 {
+            word += 1;
+            bits = self.ends[word];
+        }
+        32 * word + bits.trailing_zeros() as usize
+    }
+
     /// Stops at the byte after the field.
     #[inline(always)]
     fn field(&mut self) -> Result<Field<'a>> {
+        let end = self.next_end(self.at);
+        let raw = &self.text[self.at..end];
+        if let [b' ' | b'\t' | b'"', ..] | [.., b' ' | b'\t'] = raw.as_bytes() {
+            return self.quoted_or_padded();
+        }
+        self.at = end;
+        Ok(Field {
+            raw,
+            is_quoted: false,
+        })
+    }
+
+    fn quoted_or_padded(&mut self) -> Result<Field<'a>> {
         let (bytes, dialect) = (self.text.as_bytes(), self.dialect);
-        let run = |from: usize, goes_on: &dyn Fn(u8) -> bool| {
-            (bytes[from..].iter().position(|&byte| !goes_on(byte)))
-                .map_or(bytes.len(), |n| from + n)
+        let after_padding = |from: usize| {
+            (bytes[from..]
+                .iter()
+                .position(|&byte| !dialect.is_padding(byte)))
+            .map_or(bytes.len(), |n| from + n)
         };
-        let start = run(self.at, &|byte| dialect.is_padding(byte));
+        let start = after_padding(self.at);
         if bytes.get(start) == Some(&b'"') {
             let closing = closing_quote(bytes, start)
                 .ok_or_else(|| self.flaw("opens a quote that is never closed"))?;
-            self.at = run(closing + 1, &|byte| dialect.is_padding(byte));
+            self.at = after_padding(closing + 1);
             let raw = &self.text[start + 1..closing];
             if bytes.get(self.at).is_none_or(|&b| dialect.ends_field(b)) {
                 return Ok(Field {
@@ -226,9 +217,9 @@ impl<'a> Rows<'a> {
                     "has text after a closing quote; a quote inside a value is written twice",
                 ));
             }
-            self.at = run(self.at, &|byte| !dialect.ends_field(byte));
+            self.at = self.next_end(self.at);
         } else {
-            self.at = run(start, &|byte| !dialect.ends_field(byte));
+            self.at = self.next_end(start);
         }
         let mut end = self.at;
         while end > start && dialect.is_padding(bytes[end - 1]) {

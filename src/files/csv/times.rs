@@ -27,6 +27,9 @@ pub(super) fn iso(value: &str) -> Option<Moment> {
     let [_, _, _, _, b'-', _, _, b'-', _, _, time @ ..] = value.as_bytes() else {
         return None;
     };
+    if let Some(moment) = to_the_second(value.as_bytes()) {
+        return Some(moment);
+    }
     let micros = TimestampMicrosecondType::parse(value)?;
     let fits = match time {
         [] => Fits::DATE | Fits::TIMESTAMP,
@@ -34,6 +37,42 @@ pub(super) fn iso(value: &str) -> Option<Moment> {
         _ => Fits::TIMESTAMP,
     };
     Some(Moment { micros, fits })
+}
+
+/// The commonest form, which Arrow's parser takes five times as long over.
+#[inline]
+fn to_the_second(value: &[u8]) -> Option<Moment> {
+    let [
+        _,
+        _,
+        _,
+        _,
+        _,
+        _,
+        _,
+        _,
+        _,
+        _,
+        b' ' | b'T',
+        _,
+        _,
+        b':',
+        _,
+        _,
+        b':',
+        _,
+        _,
+    ] = value
+    else {
+        return None;
+    };
+    let pair = |at: usize| match [value[at], value[at + 1]].map(|byte| byte.wrapping_sub(b'0')) {
+        [tens @ ..10, ones @ ..10] => Some(u32::from(10 * tens + ones)),
+        _ => None,
+    };
+    let date = NaiveDate::from_ymd_opt((100 * pair(0)? + pair(2)?) as i32, pair(5)?, pair(8)?)?;
+    let time = NaiveTime::from_hms_opt(pair(11)?, pair(14)?, pair(17)?)?;
+    Some(Moment::new(date, Some(time)))
 }
 
 /// Three parts with a year of four digits, and perhaps a time of day.

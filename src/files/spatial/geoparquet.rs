@@ -22,13 +22,11 @@ const ENCODING_KEY: &str = "ARROW:extension:name";
 
 /// The file's spatial columns, as fields with their tags.
 pub(in crate::files) fn spatial_fields(footer: &FileMetaData) -> Result<Vec<Field>> {
-    let entry = footer
-        .key_value_metadata()
-        .into_iter()
-        .flatten()
-        .find(|entry| entry.key == KEY);
-    let geo: Option<Value> = entry
-        .and_then(|entry| entry.value.as_deref())
+    let entry = |key: &str| {
+        let mut entries = footer.key_value_metadata()?.iter();
+        entries.find(|entry| entry.key == key)?.value.as_deref()
+    };
+    let geo: Option<Value> = entry(KEY)
         .map(serde_json::from_str)
         .transpose()
         .map_err(|cause| bad_file(format!("its GeoParquet metadata is not JSON: {cause}")))?;
@@ -43,12 +41,25 @@ pub(in crate::files) fn spatial_fields(footer: &FileMetaData) -> Result<Vec<Fiel
             .and_then(|geo| geo["columns"].get(field.name()));
         let of_parquet = |crs: &Option<String>, edges: &str| {
             let crs = crs.as_ref().map_or(json!("OGC:CRS84"), |text| {
-                serde_json::from_str(text).unwrap_or_else(|_| json!(text))
+                let text = text
+                    .strip_prefix("projjson:")
+                    .and_then(entry)
+                    .unwrap_or(text);
+                let parsed = serde_json::from_str(text).ok();
+                parsed
+                    .filter(|crs: &Value| !crs.is_number())
+                    .unwrap_or_else(|| json!(text))
             });
             SpatialType::described(&json!({"crs": crs, "edges": edges}))
         };
         let own = SpatialType::of(field);
         let found = match (described, column.get_basic_info().logical_type_ref()) {
+            (Some(described), _) if let Some(own) = own.filter(|own| own.srid != 0) => {
+                SpatialType {
+                    is_geography: own.is_geography || described["edges"] == "spherical",
+                    ..own
+                }
+            }
             _ if own.is_some_and(|own| own.srid != 0) => own?,
             (Some(described), _) if described.get("crs").is_some() => {
                 SpatialType::described(described)

@@ -1,6 +1,10 @@
 //! A join that keeps its first side in memory, in one table for all threads, and streams the second past it.
+//! If that does not fit, both sides go to disk.
 
+mod intake;
+mod parts;
 mod probe;
+mod spilled;
 mod table;
 
 use std::sync::Arc;
@@ -13,8 +17,8 @@ use datafusion::execution::async_try_stream;
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
+use self::intake::{FirstSide, first_side};
 use self::probe::Probe;
-use self::table::JoinTable;
 use super::exec::{Awaited, Operator, Run, coalesced};
 use super::{Condition, Formula};
 use crate::lazy::{LazyStream, PerRun};
@@ -46,14 +50,14 @@ pub(crate) struct JoinRules {
 
 pub(crate) struct Join {
     rules: Arc<JoinRules>,
-    table: PerRun<Awaited<JoinTable>>,
+    first: PerRun<Awaited<FirstSide>>,
 }
 
 impl From<JoinRules> for Join {
     fn from(rules: JoinRules) -> Self {
         Self {
             rules: Arc::new(rules),
-            table: PerRun::default(),
+            first: PerRun::default(),
         }
     }
 }
@@ -84,18 +88,30 @@ impl Operator for Join {
 
     fn start(self: Arc<Self>, run: Run) -> Result<LazyStream> {
         use JoinType::*;
-        let table = self.table.get(run.partitions, || {
-            Awaited::started(JoinTable::build(self.rules.clone(), run.clone()), &run)
+        let first = self.first.get(run.partitions, || {
+            Awaited::started(first_side(self.rules.clone(), run.clone()), &run)
         });
         // Opening it starts the tables of the joins below, which are then built at the same time.
         let mut batches = coalesced(run.input(1)?);
         let batches = async_try_stream(|mut output| async move {
-            let (table, rules) = (table.get().await?, &*self.rules);
+            let (first, rules) = (first.get().await?, &*self.rules);
+            let table = match &*first {
+                FirstSide::Whole(table) => table,
+                FirstSide::Spilled(spilled) => {
+                    if spilled.take(batches, rules).await? {
+                        let mut joined = spilled.joined(rules, &run);
+                        while let Some(batch) = joined.try_next().await? {
+                            output.emit(batch).await;
+                        }
+                    }
+                    return Ok(());
+                }
+            };
             if table.len == 0 && !matches!(rules.kind, Right | Full | RightAnti | RightMark) {
                 return Ok(());
             }
             while let Some(batch) = batches.try_next().await? {
-                let mut probe = run.timed(|| Probe::new(rules, &table, batch))?;
+                let mut probe = run.timed(|| Probe::new(rules, table, batch))?;
                 while let Some(joined) = run.timed(|| probe.next())? {
                     output.emit(joined).await;
                 }

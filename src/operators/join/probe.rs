@@ -9,10 +9,9 @@ use datafusion::error::Result;
 use datafusion::logical_expr::Operator::IsNotDistinctFrom;
 use datafusion::physical_expr_common::datum::apply_cmp;
 
-use super::table::{JoinTable, RowKeys, with_marks};
+use super::table::{JoinTable, with_marks};
 use super::{JoinRules, NullKeys};
 use crate::lazy::{BATCH_ROWS, LazyBatch, Picks};
-use crate::operators::Formula;
 use crate::operators::keys::MISSING;
 
 /// Rows of the table, and those of the batch that they go with, unless that is each in turn.
@@ -42,6 +41,8 @@ pub(super) struct Probe<'a> {
     next: (usize, usize),
     /// Empty unless the result depends on which of the batch's rows have matched.
     matched: Vec<bool>,
+    /// Whether no other table is still to be tried for these rows.
+    is_last: bool,
 }
 
 impl JoinRules {
@@ -55,7 +56,7 @@ impl JoinRules {
 
 impl<'a> Probe<'a> {
     pub fn new(rules: &'a JoinRules, table: &'a JoinTable, mut batch: LazyBatch) -> Result<Self> {
-        let mut keys = RowKeys::new(Formula::evaluate_all(&rules.keys[1], &mut batch)?)?;
+        let mut keys = rules.keys_of(1, &mut batch)?;
         let mut numbers = table.keys.find(&mut keys.integers, batch.rows);
         let nulls = keys.nulls().filter(|_| rules.null_keys != NullKeys::Null);
         if let Some(nulls) = &nulls {
@@ -80,11 +81,23 @@ impl<'a> Probe<'a> {
             numbers,
             next: (0, 0),
             matched: vec![false; tracked],
+            is_last: true,
         };
         if !probe.gives_pairs() && probe.hashed.columns.is_empty() && rules.condition.0.is_empty() {
             probe.mark_by_keys();
         }
         Ok(probe)
+    }
+
+    /// Goes on from the tables that were tried before, which matched these rows.
+    pub fn resume(&mut self, earlier: Vec<bool>, is_last: bool) {
+        let rows = self.matched.iter_mut().zip(earlier);
+        rows.for_each(|(matched, earlier)| *matched |= earlier);
+        self.is_last = is_last;
+    }
+
+    pub fn into_matched(self) -> Vec<bool> {
+        self.matched
     }
 
     fn gives_pairs(&self) -> bool {
@@ -191,7 +204,8 @@ impl<'a> Probe<'a> {
     /// Some of the result, which may be no rows.
     pub fn next(&mut self) -> Result<Option<LazyBatch>> {
         if self.next.0 == self.batch.rows {
-            return Ok(self.rest().map(|rest| self.rules.shown(rest)));
+            let rest = self.is_last.then(|| self.rest()).flatten();
+            return Ok(rest.map(|rest| self.rules.shown(rest)));
         }
         let pairs = self.pairs();
         let mut pairs = self.verified(pairs)?;

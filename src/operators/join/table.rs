@@ -8,20 +8,15 @@ use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::Schema;
 use datafusion::common::JoinType;
 use datafusion::error::Result;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use futures::TryStreamExt;
+use datafusion::execution::memory_pool::MemoryReservation;
 use itertools::Itertools;
 
+use super::intake::Kept;
 use super::{JoinRules, NullKeys};
-use crate::lazy::{Integers, LazyBatch, LazyColumn, Settler, is_integral};
+use crate::lazy::{Integers, LazyBatch, LazyColumn, is_integral};
 use crate::operators::Formula;
-use crate::operators::exec::{Run, coalesced};
 use crate::operators::keys::{IntegerKeys, by_number, hashes};
-use crate::table::KeySet;
-
-/// What each row needs while the table is built, and each of its keys besides.
-const BUILDING_BYTES: usize = 48;
-const KEY_BYTES: usize = 8;
+use crate::table::{KeyPromise, KeySet};
 
 /// Some rows' keys as integers. Those of other types are one hash, so rows that agree must still be compared.
 pub(super) struct RowKeys {
@@ -29,8 +24,14 @@ pub(super) struct RowKeys {
     pub hashed: LazyBatch,
 }
 
+impl JoinRules {
+    pub(super) fn keys_of(&self, side: usize, batch: &mut LazyBatch) -> Result<RowKeys> {
+        RowKeys::new(Formula::evaluate_all(&self.keys[side], batch)?)
+    }
+}
+
 impl RowKeys {
-    pub fn new(keys: LazyBatch) -> Result<Self> {
+    fn new(keys: LazyBatch) -> Result<Self> {
         let (integral, columns): (Vec<_>, Vec<_>) = keys
             .columns
             .into_iter()
@@ -109,43 +110,10 @@ pub(super) fn with_marks(mut batch: LazyBatch, marks: BooleanBuffer) -> LazyBatc
 }
 
 impl JoinTable {
-    pub async fn build(rules: Arc<JoinRules>, run: Run) -> Result<Self> {
-        let memory = Arc::new(MemoryConsumer::new("JoinExec").register(run.context.memory_pool()));
-        let row_bytes = BUILDING_BYTES + KEY_BYTES * rules.keys[0].len();
-        let settler = Settler::default();
-        let collect = |batches| {
-            let (memory, settler) = (memory.clone(), settler.clone());
-            let keep = move |batch: LazyBatch| {
-                let (batch, bytes) = settler.settle(batch)?;
-                // Twice, for the copy that joins the batches.
-                memory.try_grow(2 * bytes + row_bytes * batch.rows)?;
-                Ok((batch, bytes))
-            };
-            coalesced(batches)
-                .and_then(move |batch| std::future::ready(keep(batch)))
-                .try_collect::<Vec<_>>()
-        };
-        let (batches, bytes): (Vec<_>, Vec<_>) = run
-            .for_each_partition(0, collect)
-            .await?
-            .into_iter()
-            .flatten()
-            .unzip();
-        run.timed(|| {
-            Self::of(
-                batches,
-                bytes.into_iter().sum(),
-                &rules,
-                memory,
-                run.partitions,
-            )
-        })
-    }
-
-    fn of(
-        mut batches: Vec<LazyBatch>,
-        bytes: usize,
+    pub fn new(
+        Kept { mut batches, bytes }: Kept,
         rules: &JoinRules,
+        promises: &[(usize, KeyPromise)],
         memory: Arc<MemoryReservation>,
         partitions: usize,
     ) -> Result<Self> {
@@ -158,10 +126,7 @@ impl JoinTable {
             batches.push(null_rows(&rules.schemas[0], is_padded.into()));
         }
         let rows = LazyBatch::concatenated(batches)?;
-        let keys = RowKeys::new(Formula::evaluate_all(
-            &rules.keys[0],
-            &mut rows.slice(0, len),
-        )?)?;
+        let keys = rules.keys_of(0, &mut rows.slice(0, len))?;
         let (
             nulls,
             RowKeys {
@@ -169,7 +134,7 @@ impl JoinTable {
                 hashed,
             },
         ) = (keys.nulls(), keys);
-        for (place, promise) in &rules.promises {
+        for (place, promise) in promises {
             let keys = KeySet::new(&integers[*place]);
             promise.send_replace(Some(
                 memory
@@ -190,8 +155,7 @@ impl JoinTable {
         let list_bytes = lists
             .as_ref()
             .map_or(0, |(starts, rows)| 4 * (starts.len() + rows.len()));
-        let promised_bytes: usize = rules
-            .promises
+        let promised_bytes: usize = promises
             .iter()
             .filter_map(|(_, promise)| Some(promise.borrow().as_ref()?.as_ref()?.bytes()))
             .sum();
@@ -200,9 +164,7 @@ impl JoinTable {
             .iter()
             .map(|key| terrane_store::array_bytes(key.parts().0))
             .sum();
-        memory.try_resize(
-            bytes + hashed_bytes + keys.bytes() + list_bytes + tracked + promised_bytes,
-        )?;
+        memory.resize(bytes + hashed_bytes + keys.bytes() + list_bytes + tracked + promised_bytes);
         Ok(Self {
             len,
             rows: rows.into_lasting(),

@@ -4,6 +4,7 @@
 mod functions;
 mod leaders;
 mod order;
+mod sliding;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -22,9 +23,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-pub(crate) use self::functions::{FrameEnd, WindowFunction};
+pub(crate) use self::functions::{Frame, FrameEnd, WindowFunction};
 pub(crate) use self::leaders::Leaders;
 use self::order::Order;
+pub(crate) use self::sliding::Reach;
 use super::Formula;
 use super::exec::{Awaited, Operator, OperatorExec, Plan, Run, coalesced};
 use super::keys::Router;

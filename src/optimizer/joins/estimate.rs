@@ -13,6 +13,7 @@ use datafusion::logical_expr::{Expr, FetchType, LogicalPlan, Operator, TableScan
 use itertools::Itertools;
 use terrane_store::TableId;
 
+use crate::optimizer::lookups::is_lookup;
 use crate::table::{Sample, Scanned};
 
 /// The share of rows that a condition is taken to keep when it cannot be tried.
@@ -227,6 +228,10 @@ impl<'a> Estimator<'a> {
             LogicalPlan::Limit(limit) => match limit.get_fetch_type() {
                 Ok(FetchType::Literal(Some(fetch))) => inputs.swap_remove(0).keeping(fetch as f64),
                 _ => inputs.swap_remove(0),
+            },
+            _ if is_lookup(plan) => Estimate {
+                rows: inputs[0].rows,
+                columns: inputs.into_iter().flat_map(|side| side.columns).collect(),
             },
             _ => inputs.pop().unwrap_or_else(|| Estimate::new(1.0, width)),
         };

@@ -12,8 +12,8 @@ use datafusion::error::Result;
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::builder::unnest_with_options;
 use datafusion::logical_expr::{
-    Aggregate, Distinct, Expr, ExprFunctionExt, ExprSchemable, Join, Limit, LogicalPlan,
-    LogicalPlanBuilder, Union, Window, cast, ident, lit, when,
+    Aggregate, Distinct, Expr, ExprFunctionExt, ExprSchemable, FetchType, Join, Limit, LogicalPlan,
+    LogicalPlanBuilder, SkipType, Union, Window, cast, ident, lit, when,
 };
 use itertools::Itertools;
 
@@ -226,7 +226,7 @@ impl Correlation<'_> {
                 return self.carrying(input, projection.expr);
             }
             LogicalPlan::Sort(sort) => (sort.input, sort.expr),
-            _ => (limit.input, Vec::new()),
+            _ => (limit.input.clone(), Vec::new()),
         };
         let (input, name) = (self.joined_in(&input)?, self.names.next("place"));
         let call = row_number()
@@ -234,6 +234,12 @@ impl Correlation<'_> {
             .order_by(order)
             .build()?;
         let numbered = LogicalPlan::Window(Window::try_new(vec![call.alias(&name)], input.into())?);
+        // In this form, the window need not sort the rows that come later.
+        if let (SkipType::Literal(0), FetchType::Literal(Some(count))) =
+            (limit.get_skip_type()?, limit.get_fetch_type()?)
+        {
+            return filtered(numbered, [ident(name).lt_eq(lit(count as u64))]);
+        }
         let (place, skipped) = (
             cast(ident(name), DataType::Int64),
             limit.skip.map_or(lit(0i64), |skip| *skip),

@@ -22,7 +22,7 @@ use datafusion::optimizer::{Analyzer, AnalyzerRule, OptimizerContext, OptimizerR
 pub(super) use self::as_of::marker;
 use self::need::Need;
 use self::node::Lookup;
-pub(super) use self::node::LookupPlanner;
+pub(super) use self::node::{LookupPlanner, is_domain, is_lookup};
 use crate::ErrorKind;
 
 /// Analyzes a plan and gives it to `rules`. DataFusion's joins are tried first, since they are the quicker.

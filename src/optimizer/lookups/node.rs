@@ -8,11 +8,12 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{DFSchemaRef, JoinType, internal_datafusion_err, project_schema};
+use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{
-    Expr, Extension, LogicalPlan, Operator, TableType, UserDefinedLogicalNode,
+    Expr, Extension, LogicalPlan, Operator, TableScan, TableType, UserDefinedLogicalNode,
     UserDefinedLogicalNodeCore, build_join_schema,
 };
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
@@ -73,6 +74,10 @@ impl Lookup {
         let sides = [left, self.sides[1].clone()];
         Ok(Self::new(sides, self.keys.clone(), self.method, self.keeps_unmatched)?.into_plan())
     }
+}
+
+pub(crate) fn is_lookup(plan: &LogicalPlan) -> bool {
+    Lookup::of(plan).is_some()
 }
 
 impl PartialOrd for Lookup {
@@ -138,6 +143,10 @@ impl UserDefinedLogicalNodeCore for Lookup {
 /// The distinct values that the outer rows give a subquery, each with a number before it.
 #[derive(Debug)]
 pub(super) struct Domain(pub SchemaRef);
+
+pub(crate) fn is_domain(scan: &TableScan) -> bool {
+    source_as_provider(&scan.source).is_ok_and(|table| table.downcast_ref::<Domain>().is_some())
+}
 
 #[async_trait]
 impl TableProvider for Domain {

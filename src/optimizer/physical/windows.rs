@@ -4,13 +4,14 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::error::Result;
-use datafusion::logical_expr::expr::{self, AggregateFunction};
+use datafusion::logical_expr::expr::{self, AggregateFunction, NullTreatment};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
-    Expr, ExprSchemable, LogicalPlan, Window, WindowFrameBound, WindowFrameUnits,
+    Expr, ExprSchemable, LogicalPlan, Window, WindowFrame, WindowFrameBound, WindowFrameUnits,
     WindowFunctionDefinition,
 };
 use datafusion::physical_planner::create_window_expr_with_name;
+use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 
 use super::aggregates::listed;
@@ -18,12 +19,15 @@ use super::conditions::range_of;
 use super::formulas::{named_as, types_of};
 use super::sideways::Sideways;
 use super::{Planner, partitions};
-use crate::operators::{self, FrameEnd, Leaders, OperatorExec, Plan, WindowFunction, WindowRules};
+use crate::operators::{
+    self, Frame, FrameEnd, Leaders, OperatorExec, Plan, Reach, WindowFunction, WindowRules,
+};
 
 enum Kind {
     Ranking(WindowFunction),
-    Aggregate(FrameEnd),
-    Extreme(FrameEnd),
+    Aggregate(Frame),
+    Extreme(Frame),
+    Shifted(i64, ScalarValue),
 }
 
 fn call_of(expression: &Expr) -> Option<(&Expr, &expr::WindowFunction)> {
@@ -34,24 +38,63 @@ fn call_of(expression: &Expr) -> Option<(&Expr, &expr::WindowFunction)> {
     }
 }
 
+/// `lag` or `lead`, if its offset and default are constants.
+fn shift_of(params: &expr::WindowFunctionParams, sign: i64, schema: &DFSchema) -> Option<Kind> {
+    let (value, constants) = params.args.split_first()?;
+    let data_type = value.get_type(schema).ok()?;
+    let constants: Vec<_> = constants
+        .iter()
+        .map(Expr::as_literal)
+        .collect::<Option<_>>()?;
+    let rows = match constants.first() {
+        None => 1,
+        Some(ScalarValue::Int64(rows)) => (*rows)?,
+        Some(_) => return None,
+    };
+    let default = constants.get(1).copied().unwrap_or(&ScalarValue::Null);
+    let is_plain = params.null_treatment != Some(NullTreatment::IgnoreNulls)
+        && !data_type.is_nested()
+        && !data_type.is_null();
+    is_plain.then_some(Kind::Shifted(
+        rows.checked_mul(sign)?,
+        default.cast_to(&data_type).ok()?,
+    ))
+}
+
+fn frame_of(frame: &WindowFrame) -> Option<Frame> {
+    use WindowFrameBound::*;
+    let offset = |bound: &WindowFrameBound| match *bound {
+        CurrentRow => Some(0),
+        Preceding(_) if bound.is_unbounded() => Some(i64::MIN),
+        Following(_) if bound.is_unbounded() => Some(i64::MAX),
+        Preceding(ScalarValue::UInt64(rows)) => i64::try_from(rows?).ok().map(|rows| -rows),
+        Following(ScalarValue::UInt64(rows)) => i64::try_from(rows?).ok(),
+        _ => None,
+    };
+    let (first, last) = (offset(&frame.start_bound)?, offset(&frame.end_bound)?);
+    Some(match (first, last, frame.units) {
+        (i64::MIN, i64::MAX, _) => Frame::Growing(FrameEnd::Partition),
+        (i64::MIN, 0, WindowFrameUnits::Rows) => Frame::Growing(FrameEnd::Row),
+        (i64::MIN, 0, _) => Frame::Growing(FrameEnd::Peers),
+        (_, _, WindowFrameUnits::Rows) => Frame::Sliding(Reach { first, last }),
+        _ => return None,
+    })
+}
+
 /// `None` if our operator cannot compute it.
 fn kind_of(call: &expr::WindowFunction, schema: &DFSchema) -> Option<Kind> {
-    let (params, frame) = (&call.params, &call.params.window_frame);
+    let params = &call.params;
     if let WindowFunctionDefinition::WindowUDF(function) = &call.fun {
         return Some(Kind::Ranking(match function.name() {
             "row_number" => WindowFunction::RowNumber,
             "rank" => WindowFunction::Rank,
             "dense_rank" => WindowFunction::DenseRank,
+            "lag" => return shift_of(params, -1, schema),
+            "lead" => return shift_of(params, 1, schema),
             _ => return None,
         }));
     }
-    let end = match (&frame.end_bound, frame.units) {
-        _ if !frame.start_bound.is_unbounded() || params.distinct => return None,
-        (end, _) if end.is_unbounded() => FrameEnd::Partition,
-        (WindowFrameBound::CurrentRow, WindowFrameUnits::Rows) => FrameEnd::Row,
-        (WindowFrameBound::CurrentRow, _) => FrameEnd::Peers,
-        _ => return None,
-    };
+    let frame = frame_of(&params.window_frame).filter(|_| !params.distinct)?;
     let input = params
         .args
         .iter()
@@ -64,15 +107,15 @@ fn kind_of(call: &expr::WindowFunction, schema: &DFSchema) -> Option<Kind> {
         DataType::Int64 | DataType::UInt64 | DataType::Float64 | DataType::Decimal128(..)
     );
     match call.fun.name() {
-        "count" => Some(Kind::Aggregate(end)),
-        "sum" | "avg" if is_summable => Some(Kind::Aggregate(end)),
+        "count" => Some(Kind::Aggregate(frame)),
+        "sum" | "avg" if is_summable => Some(Kind::Aggregate(frame)),
         "min" | "max"
             if params.filter.is_none()
                 && !input.is_floating()
                 && !input.is_nested()
                 && !input.is_null() =>
         {
-            Some(Kind::Extreme(end))
+            Some(Kind::Extreme(frame))
         }
         _ => None,
     }
@@ -169,7 +212,12 @@ impl Planner<'_> {
             let (args, filter) = (&call.params.args, &call.params.filter);
             functions.push(match (kind, &call.fun) {
                 (Kind::Ranking(function), _) => function,
-                (Kind::Aggregate(end), WindowFunctionDefinition::AggregateUDF(function)) => {
+                (Kind::Shifted(rows, default), _) => WindowFunction::Shifted {
+                    place: listed(&args[0], &mut arguments),
+                    rows,
+                    default: default.to_array()?,
+                },
+                (Kind::Aggregate(frame), WindowFunctionDefinition::AggregateUDF(function)) => {
                     let aggregate = Expr::AggregateFunction(AggregateFunction::new_udf(
                         function.clone(),
                         args.clone(),
@@ -186,14 +234,16 @@ impl Planner<'_> {
                             (logical, &physical),
                             field.name(),
                         )?,
-                        end,
+                        frame,
                     )
                 }
-                (Kind::Aggregate(end) | Kind::Extreme(end), function) => WindowFunction::Extreme {
-                    place: listed(&args[0], &mut arguments),
-                    is_greatest: function.name() == "max",
-                    end,
-                },
+                (Kind::Aggregate(frame) | Kind::Extreme(frame), function) => {
+                    WindowFunction::Extreme {
+                        place: listed(&args[0], &mut arguments),
+                        is_greatest: function.name() == "max",
+                        frame,
+                    }
+                }
             });
             let function = create_window_expr_with_name(
                 whole,

@@ -86,9 +86,8 @@ pub(super) fn primary_key(
     question: &CommandGetPrimaryKeys,
     snapshot: &Snapshot,
 ) -> Result<RecordBatch> {
-    let definition = snapshot
-        .table(&question.table)
-        .map(|table| table.definition());
+    let definition =
+        crate::table::find_table(snapshot, &question.table).map(|table| table.definition());
     let names: Vec<_> = definition
         .iter()
         .flat_map(|definition| {

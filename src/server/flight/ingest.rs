@@ -122,7 +122,7 @@ impl Link {
             .or_else(|| self.client.only_transaction());
         let mut shared = self.client.session(transaction.as_ref()).await?;
         let creates = match (
-            shared.snapshot().table(table),
+            crate::table::find_table(&shared.snapshot(), table),
             options.if_exists(),
             options.if_not_exist(),
         ) {

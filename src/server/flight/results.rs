@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow_flight::encode::FlightDataEncoderBuilder;
 use arrow_flight::sql::{ProstMessageExt, TicketStatementQuery};
 use arrow_flight::{FlightData, FlightEndpoint, FlightInfo, Ticket};
@@ -21,17 +21,39 @@ use crate::error::refuse;
 use crate::server::{MOST_OPEN_RESULTS, shutting_down};
 use crate::{ErrorKind, Result, Rows};
 
+/// Half of what a gRPC client takes unless it is told otherwise.
+const MESSAGE_BYTES: usize = 2 << 20;
+
 #[derive(Default)]
 pub(super) struct Unread(Mutex<VecDeque<(Handle, Rows, Counted)>>);
 
-/// Text goes in the form that every client reads, and that carries no bytes of other rows.
+/// Values go in the forms that every client reads, and that carry no bytes of other rows.
 pub(super) fn as_sent(schema: &Schema) -> SchemaRef {
-    let field = |field: &Arc<Field>| match field.data_type() {
-        DataType::Utf8View => Field::clone(field).with_data_type(DataType::Utf8).into(),
-        DataType::BinaryView => Field::clone(field).with_data_type(DataType::Binary).into(),
-        _ => field.clone(),
-    };
+    fn plain(data_type: &DataType) -> DataType {
+        use DataType::*;
+        match data_type {
+            Utf8View => Utf8,
+            BinaryView => Binary,
+            Dictionary(_, values) => plain(values),
+            List(item) | LargeList(item) => List(field(item)),
+            Struct(fields) => Struct(fields.iter().map(field).collect()),
+            other => other.clone(),
+        }
+    }
+    fn field(field: &FieldRef) -> FieldRef {
+        Arc::new(Field::clone(field).with_data_type(plain(field.data_type())))
+    }
     Arc::new(Schema::new(schema.fields().iter().map(field).collect_vec()))
+}
+
+/// Halves a batch until each part fits a message. arrow-flight would cut it by the size of its average row.
+fn fitting_parts(batch: RecordBatch) -> Vec<RecordBatch> {
+    let (rows, half) = (batch.num_rows(), batch.num_rows() / 2);
+    if half == 0 || terrane_store::batch_bytes(&batch) <= MESSAGE_BYTES {
+        return vec![batch];
+    }
+    let halves = [batch.slice(0, half), batch.slice(half, rows - half)];
+    halves.into_iter().flat_map(fitting_parts).collect()
 }
 
 fn converted(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
@@ -87,7 +109,9 @@ impl Link {
         };
         drop(unread);
         let schema = as_sent(rows.schema());
-        let encoder = FlightDataEncoderBuilder::new().with_schema(schema.clone());
+        let encoder = FlightDataEncoderBuilder::new()
+            .with_max_flight_data_size(usize::MAX / 2)
+            .with_schema(schema.clone());
         let batches = stream::try_unfold(
             (rows, self, held, schema),
             |(mut rows, link, held, schema)| async {
@@ -102,6 +126,9 @@ impl Link {
                 Result::<_>::Ok(batch.map(|batch| (batch, (rows, link, held, schema))))
             },
         );
+        let batches = batches
+            .map_ok(|batch| stream::iter(fitting_parts(batch)).map(Result::<_>::Ok))
+            .try_flatten();
         let messages = encoder.build(batches.map_err(|error| Status::from(error).into()));
         Ok(messages
             .map_err(|error| match error {

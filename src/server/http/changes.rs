@@ -41,7 +41,9 @@ pub(super) async fn follow(mut call: Call, query: &str, request: Parts) -> Resul
     let changes = session.subscribe(query, since).await?;
 
     let answer = stream::iter(answer).flatten();
-    let answer = answer.map(move |batch| Ok(event("answer", None, &written(format, batch?)?)));
+    let answer = answer.and_then(move |batch| async move {
+        Ok(event("answer", None, &written(format, batch).await?))
+    });
     let ready = stream::iter([Ok(event("ready", Some(since as i64), b"{}"))]);
     let events = answer.chain(ready).chain(events(changes, format));
     // An error is the last event, and then the body ends as a whole one does.
@@ -63,26 +65,30 @@ fn events(changes: Rows, format: Format) -> impl Stream<Item = Result<Bytes>> {
     stream::try_unfold(changes, move |mut changes| async move {
         let part = match timeout(QUIET_TIME, changes.try_next()).await {
             Err(_) => Some(Bytes::from_static(b":\n\n")),
-            Ok(batch) => batch?.map(|batch| changed(batch, format)).transpose()?,
+            Ok(batch) => match batch? {
+                Some(batch) => Some(changed(batch, format).await?),
+                None => None,
+            },
         };
         Ok(part.map(|part| (part, changes)))
     })
 }
 
 /// A batch holds whole commits, so its last is where to go on from.
-fn changed(batch: RecordBatch, format: Format) -> Result<Bytes> {
+async fn changed(batch: RecordBatch, format: Format) -> Result<Bytes> {
     let commit = batch
         .column(0)
         .as_primitive::<Int64Type>()
         .values()
         .last()
         .copied();
-    Ok(event("changes", commit, &written(format, batch)?))
+    Ok(event("changes", commit, &written(format, batch).await?))
 }
 
-fn written(format: Format, batch: RecordBatch) -> Result<Vec<u8>> {
-    let mut writer = format.writer(batch.schema_ref())?;
-    Ok([writer.write(Some(batch))?, writer.write(None)?].concat())
+async fn written(format: Format, batch: RecordBatch) -> Result<Vec<u8>> {
+    let schema = batch.schema();
+    let parts = format.encode(stream::iter([Ok(batch)]).boxed(), schema, 1)?;
+    Ok(parts.try_collect::<Vec<_>>().await?.concat())
 }
 
 fn event(name: &str, id: Option<i64>, data: &[u8]) -> Bytes {

@@ -2,15 +2,14 @@
 
 use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::{FieldRef, SchemaRef};
-use bytes::Bytes;
 use itertools::Itertools;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use terrane_spatial::{SpatialType, as_geojson};
 
 use crate::error::refuse;
-use crate::files::{Encoder, FileOptions};
-use crate::{Result, column_type_name, formatter, with_geometries_as_text};
+use crate::files::{Batches, FileOptions, Parts, encoded, lines};
+use crate::{Cells, Result, column_type_name, with_geometries_as_text};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Format {
@@ -37,35 +36,15 @@ impl Format {
         }
     }
 
-    pub fn writer(self, schema: &SchemaRef) -> Result<Writer> {
+    pub fn encode(self, rows: Batches, schema: SchemaRef, threads: usize) -> Result<Parts> {
+        // For showing: a line of columns, then a line for each row.
         if self.name == "cells" {
             let columns = schema.fields().iter().map(column).collect_vec();
-            return Ok(Writer::Cells(
-                format!("{}\n", json!({"columns": columns})).into(),
-            ));
+            let start = format!("{}\n", json!({"columns": columns}));
+            return Ok(lines(start.into(), rows, threads, write_cells));
         }
         let options = FileOptions::new("", &[("format".to_owned(), self.name.to_owned())])?;
-        Ok(Writer::File(Encoder::new(&options, schema.clone())?))
-    }
-}
-
-pub(super) enum Writer {
-    File(Encoder),
-    /// For showing: a line of columns, until that is sent, then a line for each row.
-    Cells(Vec<u8>),
-}
-
-impl Writer {
-    /// The next bytes. `None` ends them.
-    pub fn write(&mut self, batch: Option<RecordBatch>) -> Result<Bytes> {
-        match self {
-            Self::File(encoder) => encoder.encode(batch),
-            Self::Cells(columns) => {
-                let mut out = std::mem::take(columns);
-                batch.map_or(Ok(()), |batch| write_cells(&batch, &mut out))?;
-                Ok(out.into())
-            }
-        }
+        encoded(rows, schema, &options, threads)
     }
 }
 
@@ -92,16 +71,10 @@ fn write_cells(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
         .map(|(column, field)| as_geojson(column, field))
         .try_collect()?;
     let texts = with_geometries_as_text(batch)?;
-    let texts = texts.columns().iter();
-    let texts = texts.map(|column| Result::<_>::Ok((column.logical_nulls(), formatter(column)?)));
+    let texts = texts.columns().iter().map(|column| Cells::new(column));
     let texts: Vec<_> = texts.try_collect()?;
     for row in 0..batch.num_rows() {
-        let cells = texts.iter().map(|(nulls, values)| {
-            let is_valid = nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
-            is_valid
-                .then(|| values.value(row).try_to_string())
-                .transpose()
-        });
+        let cells = texts.iter().map(|cells| cells.text(row));
         let shapes = shapes.iter().filter(|column| column.is_valid(row));
         let row = Row {
             cells: cells.try_collect()?,

@@ -5,7 +5,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::Request;
 use hyper::body::Incoming;
 use hyper::header::CONTENT_TYPE;
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -34,21 +34,20 @@ pub(super) async fn run(mut call: Call, request: Request<Incoming>) -> Result<An
     };
     let canceller = call.session.canceller();
     let started = async {
-        let mut rows = last_result(&mut call.session, body?).await?;
+        let rows = last_result(&mut call.session, body?).await?;
+        if !rows.is_query() {
+            return Ok(Either::Left(json!({"rows_affected": rows.rows_affected()})));
+        }
+        let schema = rows.schema().clone();
+        let mut parts = format.encode(rows.boxed(), schema, call.session.threads())?;
         // Most errors come before the first rows, and so can have their status.
-        let first = rows.try_next().await?;
-        Ok((rows, first))
+        let first = parts.try_next().await?;
+        Ok(Either::Right(stream::iter(first.map(Ok)).chain(parts)))
     };
-    let (rows, first) = shared.until_stopped(&canceller, started).await?;
-    if !rows.is_query() {
-        let outcome = json!({"rows_affected": rows.rows_affected()});
-        return Ok(answer::whole("application/json", format!("{outcome}\n")));
-    }
-    let mut writer = format.writer(rows.schema())?;
-    let first = first.map(|batch| writer.write(Some(batch))).transpose()?;
-    let rest = rows.map_ok(Some).chain(stream::iter([Ok(None)]));
-    let parts = stream::iter(first.map(Ok)).chain(rest.map(move |batch| writer.write(batch?)));
-    Ok(answer::streamed(call, format.content_type, parts))
+    Ok(match shared.until_stopped(&canceller, started).await? {
+        Either::Left(outcome) => answer::whole("application/json", format!("{outcome}\n")),
+        Either::Right(parts) => answer::streamed(call, format.content_type, parts),
+    })
 }
 
 async fn read(request: Request<Incoming>) -> Result<Body> {

@@ -29,16 +29,19 @@ impl TextFormat {
         self.quoting.map_or(b'\\', |(quote, _)| quote)
     }
 
-    /// The place of the line feed that ends the first record, if it is all there.
+    /// The place of the LF or lone CR that ends the first record, if it is all there.
     pub fn record_end(&self, bytes: &[u8]) -> Option<usize> {
         let (opener, mut at) = (self.opener(), 0);
         loop {
             at += bytes
                 .get(at..)?
                 .iter()
-                .position(|&byte| byte == b'\n' || byte == opener)?;
+                .position(|&byte| byte == b'\n' || byte == b'\r' || byte == opener)?;
             at += match self.quoting {
                 _ if bytes[at] == b'\n' => return Some(at),
+                _ if bytes[at] == b'\r' => {
+                    return Some(at + usize::from(*bytes.get(at + 1)? == b'\n'));
+                }
                 None => 2,
                 Some(quoting) => 1 + take_quoted(&bytes[at + 1..], quoting, |_| {})?,
             };

@@ -132,8 +132,24 @@ pub(super) fn from_text(texts: ArrayRef, own: PgType) -> Result<ArrayRef> {
                     .collect::<StringViewArray>(),
             ))
         }),
+        Base::Date | Base::Time | Base::Timestamp => with_items(texts, own, |texts| {
+            let texts = texts.as_string_view().iter();
+            let local = texts.map(|text| text.map(without_offset));
+            Ok(Arc::new(local.collect::<StringViewArray>()))
+        }),
         _ => Ok(texts),
     }
+}
+
+/// Drivers add their zone's offset to any date or time, and PostgreSQL ignores it where the type has no zone.
+fn without_offset(moment: &str) -> &str {
+    let after_date = moment.find([' ', 'T', ':']).unwrap_or(moment.len());
+    let (date, time) = moment.split_at(after_date);
+    let sign = time.find(['+', '-']).filter(|&sign| {
+        let mut digits = time[sign + 1..].bytes();
+        digits.all(|byte| byte.is_ascii_digit() || byte == b':')
+    });
+    moment[..date.len() + sign.unwrap_or(time.len())].trim_end()
 }
 
 /// From `\x00ff`, or from text in which a backslash comes before another or three octal digits.

@@ -76,7 +76,7 @@ impl Connection<'_> {
                     }
             )
         );
-        if !ends_transaction {
+        if !ends_transaction && !matches!(standard, Some(ast::Statement::Rollback { .. })) {
             self.session.check_usable()?;
         }
         let prepared = match &statement.kind {

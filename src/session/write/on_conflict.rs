@@ -1,7 +1,6 @@
 //! INSERT … ON CONFLICT DO UPDATE: look the keys up, update the rows that exist, insert the others.
 
 use std::collections::HashSet;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
@@ -13,7 +12,7 @@ use datafusion::common::DFSchema;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_expr::PhysicalExpr;
 use itertools::Itertools;
-use sqlparser::ast::{DoUpdate, Expr, Ident, visit_expressions_mut};
+use sqlparser::ast::{DoUpdate, Expr, Ident};
 use terrane_store::{OnConflict, RowAddress};
 
 use super::returning::Returning;
@@ -117,14 +116,13 @@ impl Action {
             .map(|f| f.as_ref().clone().with_name(excluded(f.name())));
         let schema = stored.join(&DFSchema::try_from(Schema::new(proposed.collect_vec()))?)?;
         let plan = |mut expression: Expr| {
-            let _ = visit_expressions_mut(&mut expression, |part| {
+            terrane_sql::for_each_expression(&mut expression, |part| {
                 if let Expr::CompoundIdentifier(parts) = part
                     && let [table, column] = &parts[..]
                     && table.value.eq_ignore_ascii_case("excluded")
                 {
                     *part = Expr::Identifier(quoted(excluded(&column.value)));
                 }
-                ControlFlow::<()>::Continue(())
             });
             planner.expression(expression, &schema)
         };

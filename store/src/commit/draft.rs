@@ -92,7 +92,7 @@ impl<'a> Draft<'a> {
                         if table.base.is_none() {
                             self.shared.forget(table.id);
                         } else if self.is_rekeyed(table) {
-                            self.shared.indexes.built.lock().remove(&table.id);
+                            self.shared.indexes.remove(table.id);
                         }
                     }
                     return Err(error);
@@ -122,7 +122,7 @@ impl<'a> Draft<'a> {
         let is_rekeyed = self.is_rekeyed(write);
         let mut index = None;
         if is_rekeyed {
-            self.shared.indexes.built.lock().remove(&id);
+            self.shared.indexes.remove(id);
         } else if new_rows > 0 {
             index = index_of(self.shared, self.table(id), new_rows).await?;
         }
@@ -408,8 +408,8 @@ pub(super) async fn index_of(
     new_rows: usize,
 ) -> Result<Option<SharedIndex>> {
     let bytes = (table.undeleted_rows() + new_rows) * KeyIndex::BYTES_PER_KEY;
-    if table.definition.key.is_empty() || bytes as u64 > shared.options.index_bytes {
-        shared.indexes.built.lock().remove(&table.id);
+    if table.definition.key.is_empty() || !shared.indexes.claim(table.id, bytes) {
+        shared.indexes.remove(table.id);
         return Ok(None);
     }
     if let Some(index) = shared.indexes.get(table.id) {
@@ -427,6 +427,6 @@ pub(super) async fn index_of(
         }
     }
     let index = Arc::new(RwLock::new(index));
-    shared.indexes.built.lock().insert(table.id, index.clone());
+    shared.indexes.insert(table.id, index.clone());
     Ok(Some(index))
 }

@@ -224,14 +224,14 @@ impl Committer {
                     None
                 }
             });
-            changed.for_each(|table| drop(self.shared.indexes.built.lock().remove(table)));
+            changed.for_each(|table| self.shared.indexes.remove(*table));
         }
         outcome
     }
 
     /// Drops what has learnt of commits that failed. It is built again when next needed.
     fn forget_unlogged(&self) {
-        self.shared.indexes.built.lock().clear();
+        self.shared.indexes.clear();
         self.shared
             .options
             .deriver

@@ -116,7 +116,7 @@ pub(crate) struct InPlace {
     pub rows: RoaringBitmap,
     /// Empty unless event times changed, which the index must learn.
     pub keys: Vec<KeyedRows>,
-    pub _claim: Claim,
+    pub _claim: Arc<Claim>,
 }
 
 /// The end of a rewrite: the same rows, in other files.

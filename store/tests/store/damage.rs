@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use rand::prelude::*;
 use terrane_store::{Error, LocalDisk, Result};
 
 use crate::fixture::{self, Rows};
@@ -62,6 +63,42 @@ async fn a_flipped_byte_is_harmless_or_names_its_file() {
         fs::write(&file, intact).unwrap();
     }
     assert_eq!(read(folder.path()).await.unwrap(), expected);
+}
+
+#[tokio::test]
+async fn a_mangled_log_or_manifest_is_harmless_or_names_its_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let (expected, random) = (database(folder.path()).await, &mut StdRng::seed_from_u64(1));
+    // The frame that ends a log is spared. Without it, damage to the last commit is a torn write.
+    for (subfolder, spared) in [("log", 20), ("manifest", 0)] {
+        let file = only_file(folder.path(), subfolder);
+        let (intact, mut noticed) = (fs::read(&file).unwrap(), 0);
+        for round in 0..300 {
+            let (mut damaged, length) = (intact.clone(), random.random_range(1..60));
+            let [from, to] =
+                [(); 2].map(|()| random.random_range(0..intact.len() - spared - length));
+            let range = to..to + length;
+            match random.random_range(0..4) {
+                0 => damaged[range].fill(*[0, 255].choose(random).unwrap()),
+                1 => random.fill(&mut damaged[range]),
+                2 => damaged.copy_within(from..from + length, to),
+                _ => damaged[range].reverse(),
+            }
+            fs::write(&file, damaged).unwrap();
+            match read(folder.path()).await {
+                Ok(found) => assert_eq!(found, expected, "round {round} of {subfolder}"),
+                Err(error) => {
+                    assert!(
+                        error.to_string().contains(file.to_str().unwrap()),
+                        "{error}"
+                    );
+                    noticed += 1;
+                }
+            }
+        }
+        assert!(noticed > 150, "{subfolder}");
+        fs::write(&file, intact).unwrap();
+    }
 }
 
 #[tokio::test]

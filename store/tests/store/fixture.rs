@@ -24,6 +24,7 @@ pub fn options() -> Options {
         clock: Arc::new(Stopped),
         cache_bytes: 0,
         index_bytes: u64::MAX,
+        index_meter: None,
         background: false,
         locator: None,
         deriver: None,
