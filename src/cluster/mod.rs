@@ -16,7 +16,6 @@
 
 mod coordinator;
 mod couriers;
-mod exec;
 mod explain;
 mod members;
 mod plan;

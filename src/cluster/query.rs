@@ -12,13 +12,13 @@ use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
 use super::coordinator::Coordinator;
-use super::exec::{Batches, Exec, Operation};
 use super::members::Crew;
 use super::plan::input::Input;
 use super::plan::{self, Cut};
 use super::stages::Builder;
 use super::task::{Head, conformed, operators};
 use crate::operators::Plan;
+use crate::operators::plain::{Batches, Exec, Operation};
 use crate::optimizer::Optimized;
 use crate::plan::partitions_in_order;
 use crate::workers::Query;

@@ -20,7 +20,6 @@ use terrane_store::{ColumnId, RowGroup, Table};
 use uuid::Uuid;
 
 use super::coordinator::Coordinator;
-use super::exec::Exec;
 use super::members::Crew;
 use super::plan::input::Input;
 use super::plan::{Route, Stage, is_divided};
@@ -29,6 +28,7 @@ use super::wire::link::MOST_REQUEST_BYTES;
 use super::wire::parcel::{Draft, Manner};
 use crate::error::refuse;
 use crate::operators::Plan;
+use crate::operators::plain::Exec;
 use crate::table::TableRead;
 use crate::workers::Errand;
 use crate::{Error, Result};

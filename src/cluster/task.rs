@@ -20,13 +20,13 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
-use super::exec::{Batches, Exec, Operation};
 use super::plan::input::Connections;
 use super::wire::errors::{self, garbled};
 use super::wire::parcel::Parcel;
 use super::worker::{Running, Workshop};
 use crate::lazy::PerRun;
 use crate::operators::Plan;
+use crate::operators::plain::{Batches, Exec, Operation};
 use crate::optimizer::Optimized;
 use crate::plan::partitions_in_order;
 use crate::{Error, ErrorKind};

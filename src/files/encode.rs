@@ -21,6 +21,7 @@ use super::threads::side_by_side;
 use super::{CsvWriter, FileOptions, Format, GeoJsonWriter, write_json};
 use crate::Result;
 use crate::error::refuse;
+use crate::lazy::portions;
 
 const ROW_GROUP_ROWS: usize = 1 << 17;
 const ROW_GROUP_BYTES: usize = 64 << 20;
@@ -104,9 +105,12 @@ fn parquet(rows: Batches, schema: SchemaRef, threads: usize) -> Result<Parts> {
         .set_key_value_metadata(geoparquet::footer_entry(&schema).map(|entry| vec![entry]));
     let writer = ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties.build()))?;
     let (mut file, factory) = writer.into_serialized_writer()?;
+    // A few rows of a scan's batch would keep all of its text in memory.
+    let rows = rows.map(|batch| Result::<_>::Ok(compacted(&batch?)?));
+    let is_full = |rows, bytes| rows >= ROW_GROUP_ROWS || bytes >= ROW_GROUP_BYTES;
     let bytes_of = |batches: &Vec<_>| batches.iter().map(batch_bytes).sum();
     let groups = side_by_side(
-        row_groups(rows),
+        portions(rows, is_full),
         threads,
         bytes_of,
         move |number, batches| {
@@ -126,22 +130,6 @@ fn parquet(rows: Batches, schema: SchemaRef, threads: usize) -> Result<Parts> {
         Ok(take(file.inner_mut()).into())
     });
     Ok(parts.boxed())
-}
-
-fn row_groups(rows: Batches) -> impl Stream<Item = Result<Vec<RecordBatch>>> + Send {
-    stream::try_unfold(rows.fuse(), |mut rows| async {
-        let (mut batches, mut count, mut bytes) = (Vec::new(), 0, 0);
-        while count < ROW_GROUP_ROWS
-            && bytes < ROW_GROUP_BYTES
-            && let Some(batch) = rows.try_next().await?
-        {
-            count += batch.num_rows();
-            bytes += batch_bytes(&batch);
-            // A few rows of a scan's batch would keep all of its text in memory.
-            batches.push(compacted(&batch)?);
-        }
-        Ok((count > 0).then_some((batches, rows)))
-    })
 }
 
 fn column_chunks(

@@ -5,6 +5,7 @@
 
 mod batch;
 mod column;
+mod portions;
 mod ranges;
 mod runs;
 mod settle;
@@ -13,6 +14,7 @@ pub(crate) use self::batch::{BATCH_ROWS, LazyBatch, LazyStream};
 pub(crate) use self::column::{
     INLINE_BYTES, Integers, LazyColumn, Picks, bytes_of, is_integral, picked_bits,
 };
+pub(crate) use self::portions::portions;
 pub(crate) use self::ranges::{positions, within};
 pub(crate) use self::runs::PerRun;
 pub(crate) use self::settle::Settler;

@@ -30,9 +30,10 @@ use tokio::sync::OnceCell;
 
 use super::blocks::Blocks;
 use super::lookup::Lookup;
-use super::operator::{Batches, Operator, OperatorExec, runs};
+use super::operator::{Batches, Operator, plan_of};
 use super::{Expression, Plan};
 use crate::error::refuse;
+use crate::lazy::portions;
 use crate::plan::Planner;
 use crate::{Error, ErrorKind, Result, types};
 
@@ -198,7 +199,7 @@ impl Merge {
                 .chain(added)
                 .collect_vec(),
         );
-        OperatorExec::plan(self, vec![input, rows], Arc::new(schema))
+        plan_of(self, vec![input, rows], Arc::new(schema))
     }
 
     fn fitted(&self, added: &Added, values: &ArrayRef, from: &Field) -> Result<ArrayRef> {
@@ -283,7 +284,7 @@ impl Merge {
                 });
                 let sort = SortExec::new(
                     LexOrdering::new(by_key).expect("there is a key"),
-                    OperatorExec::plan(all, Vec::new(), schema),
+                    plan_of(all, Vec::new(), schema),
                 );
                 let sorted = execute_stream(Arc::new(sort), context.clone())?;
                 return Ok(Merged::Disk(
@@ -385,7 +386,7 @@ impl Operator for Merge {
                 0
             };
             let batch_rows = context.session_config().batch_size();
-            let runs = runs(execute_stream(rows, context)?, move |rows, bytes| {
+            let runs = portions(execute_stream(rows, context)?, move |rows, bytes| {
                 bytes + rows * LOOKUP_BYTES_PER_ROW >= most_bytes
             });
             let merged = runs.map(move |run| {

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use terrane_store::AddressedRows;
 
 use super::Plan;
-use super::operator::{Batches, Operator, OperatorExec};
+use super::operator::{Batches, Operator, plan_of};
 use crate::{Error, Result, stack};
 
 /// The leaf of such a plan: some columns of a segment's rows, and last their addresses.
@@ -29,7 +29,7 @@ impl SegmentRows {
     }
 
     fn with_rows(table: &str, schema: SchemaRef, rows: Option<AddressedRows>) -> Plan {
-        OperatorExec::plan(
+        plan_of(
             Arc::new(Self {
                 table: table.to_owned(),
                 schema: schema.clone(),

@@ -18,8 +18,9 @@ use itertools::Itertools;
 use terrane_spatial::Tiles;
 
 use super::Plan;
-use super::operator::{Batches, Operator, OperatorExec, runs, spawned};
+use super::operator::{Batches, Operator, plan_of, spawned};
 use crate::Result;
+use crate::lazy::portions;
 
 const RUN_ROWS: usize = 1 << 20;
 /// In one run.
@@ -92,14 +93,14 @@ impl Divide {
         });
         (
             divide.clone(),
-            OperatorExec::plan(divide, vec![rows], with_tile(&schema)),
+            plan_of(divide, vec![rows], with_tile(&schema)),
         )
     }
 
     /// The same columns, with the rows left in their order.
     pub fn labelling(rows: Plan, place: usize, tiles: Tiles) -> Plan {
         let schema = with_tile(&rows.schema());
-        OperatorExec::plan(Arc::new(Labels { place, tiles }), vec![rows], schema)
+        plan_of(Arc::new(Labels { place, tiles }), vec![rows], schema)
     }
 
     /// How many tiles one writer of so many rows has.
@@ -179,7 +180,7 @@ impl Operator for Divide {
             context.session_config().target_partitions(),
             self.most_bytes,
         );
-        let runs = runs(
+        let runs = portions(
             execute_stream(inputs[0].clone(), context)?,
             move |rows, bytes| rows >= RUN_ROWS || bytes >= most_bytes,
         );

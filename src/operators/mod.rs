@@ -8,6 +8,7 @@ mod group;
 mod join;
 mod keys;
 mod lookup;
+pub(crate) mod plain;
 mod select;
 mod shared;
 mod total;

@@ -7,6 +7,7 @@ use datafusion::logical_expr::{
 };
 use itertools::Itertools;
 
+use crate::error::refuse;
 use crate::types::{DURATION, INTERVAL};
 
 /// Each group shows one of its own values.
@@ -32,7 +33,18 @@ pub(super) fn grouped_by_length(plan: LogicalPlan) -> Result<LogicalPlan> {
     };
     let known_calls = calls.len();
     for (place, key) in keys.iter_mut().enumerate() {
-        if !matches!(key, Expr::GroupingSet(_)) && key.get_type(input.schema())? == INTERVAL {
+        if let Expr::GroupingSet(sets) = key {
+            let is_interval = |key: &&Expr| {
+                key.get_type(input.schema())
+                    .is_ok_and(|found| found == INTERVAL)
+            };
+            if sets.distinct_expr().iter().any(is_interval) {
+                refuse!(
+                    Unsupported,
+                    "an interval cannot be a key of ROLLUP, CUBE or GROUPING SETS; use extract(epoch FROM …)"
+                );
+            }
+        } else if key.get_type(input.schema())? == INTERVAL {
             let (value, name) = (key.clone().unalias(), format!("interval #{place}"));
             let first = first_value_udaf().call(vec![value.clone()]);
             let first = first

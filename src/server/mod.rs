@@ -13,6 +13,7 @@ mod flight;
 mod http;
 mod listener;
 mod postgres;
+mod socket;
 mod tls;
 
 use std::net::SocketAddr;
@@ -29,6 +30,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 pub(crate) use self::listener::Listener;
+pub(crate) use self::socket::{Owner, Socket};
 pub(crate) use self::tls::Identity;
 use crate::error::refuse;
 use crate::{Canceller, Database, Error, ErrorKind, Result, Session};

@@ -16,9 +16,9 @@ use datafusion::physical_plan::ExecutionPlanProperties;
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::exec::{Batches, Exec, Operation};
 use crate::cluster::wire::errors;
 use crate::operators::Plan;
+use crate::operators::plain::{Batches, Exec, Operation};
 use crate::plan::partitions_in_order;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

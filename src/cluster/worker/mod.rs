@@ -2,7 +2,6 @@
 
 mod calls;
 mod shards;
-mod socket;
 mod workshop;
 
 use std::net::SocketAddr;
@@ -23,7 +22,6 @@ use tonic::transport::{Certificate, Server, ServerTlsConfig};
 use tonic::{Request, Status};
 
 use self::calls::Calls;
-use self::socket::Socket;
 pub(super) use self::workshop::{Running, Workshop, report_schema};
 use super::task::Codec;
 use super::wire::link::{
@@ -31,7 +29,7 @@ use super::wire::link::{
     VERSION_HEADER,
 };
 use crate::error::refuse;
-use crate::server::{Identity, Listener};
+use crate::server::{Identity, Listener, Socket};
 use crate::{DatabaseBuilder, ErrorKind, Result};
 
 /// Each coordinator and each other worker has one.
@@ -201,8 +199,8 @@ impl Worker {
         let incoming = stream::unfold(
             (listener, stopping, workshop),
             |(listener, stopping, workshop)| async {
-                let (socket, permit) = listener.accept(&stopping).await?;
-                let socket = Socket::new(socket, workshop.clone(), stopping.clone(), permit);
+                let (accepted, cut) = (listener.accept(&stopping).await?, stopping.clone());
+                let socket = Socket::new(accepted, workshop.clone(), cut.cancelled_owned());
                 Some((std::io::Result::Ok(socket), (listener, stopping, workshop)))
             },
         );

@@ -20,13 +20,13 @@ use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use terrane_store::{IoCounters, Location, WorkerStore};
 
 use super::shards::{LEASE, Shards};
-use crate::cluster::exec::{Batches, Exec, Operation};
 use crate::cluster::plan::input::Connections;
 use crate::cluster::task::{Started, operators};
 use crate::cluster::wire::Expressions;
 use crate::cluster::wire::parcel::{Opened, Parcel};
 use crate::error::refuse;
 use crate::operators::Plan;
+use crate::operators::plain::{Batches, Exec, Operation};
 use crate::optimizer::Optimized;
 use crate::plan::partitions_in_order;
 use crate::session::{Outcome, Resources, run_errand};
@@ -227,6 +227,13 @@ fn reported(task: usize, report: &Report, schema: SchemaRef) -> Result<Plan> {
     };
     let batches = report.chunks(PARTS_AT_ONCE).map(batch).try_collect()?;
     Ok(MemorySourceConfig::try_new_exec(&[batches], schema, None)?)
+}
+
+impl crate::server::Owner for Workshop {
+    fn count_bytes(&self, received: usize, sent: usize) {
+        self.counts.bytes_asked.fetch_add(received as u64, Relaxed);
+        self.counts.bytes_sent.fetch_add(sent as u64, Relaxed);
+    }
 }
 
 /// Its input's partitions, one after another.

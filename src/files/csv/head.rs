@@ -41,7 +41,9 @@ pub(super) fn find_table(mut text: Reader, options: &FileOptions) -> Result<Tabl
             "it is not text, or it is UTF-16 with no byte-order mark; for that, give encoding => 'utf-16'"
         );
     }
-    let whole = head.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    let whole = str::from_utf8(&head)
+        .or_else(|flaw| str::from_utf8(&head[..flaw.valid_up_to()]))
+        .unwrap_or_default();
     let (mut rest, mut first_line, mut delimiter) = (whole, 1, options.delimiter);
     if let Some(&[named, b'\r' | b'\n', ..]) = rest.strip_prefix("sep=").map(str::as_bytes) {
         delimiter = delimiter.or(Some(named));

@@ -2,6 +2,7 @@
 //! each scan makes another. Both read chunks side by side.
 
 mod convert;
+mod ends;
 mod head;
 mod numbers;
 mod spelling;

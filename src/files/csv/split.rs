@@ -5,8 +5,8 @@
 use std::borrow::Cow;
 
 use memchr::{memchr, memchr_iter, memrchr2};
-use multiversion::multiversion;
 
+use super::ends::Ends;
 use crate::files::chunks::{Chunk, Cutter, count_lines};
 use crate::{Error, ErrorKind, Result};
 
@@ -67,25 +67,6 @@ fn closing_quote(bytes: &[u8], opening: usize) -> Option<usize> {
     }
 }
 
-/// A bit for each byte that ends a field, and one after the last.
-#[multiversion(targets("x86_64+avx2"))]
-fn field_ends(bytes: &[u8], delimiter: u8) -> Vec<u32> {
-    let (blocks, rest) = bytes.as_chunks::<32>();
-    let mut last = [b'\n'; 32];
-    last[..rest.len()].copy_from_slice(rest);
-    let mut words = vec![0; blocks.len() + 1];
-    for (word, block) in words.iter_mut().zip(blocks.iter().chain([&last])) {
-        let ends =
-            block.map(|byte| u8::from((byte == delimiter) | (byte == b'\n') | (byte == b'\r')));
-        for (place, &eight) in ends.as_chunks::<8>().0.iter().enumerate() {
-            // The product has the lowest bit of each byte in its highest byte.
-            let bits = u64::from_le_bytes(eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
-            *word |= (bits as u32) << (8 * place);
-        }
-    }
-    words
-}
-
 /// A value, without its quotes or padding.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Field<'a> {
@@ -107,7 +88,7 @@ pub(super) struct Rows<'a> {
     text: &'a str,
     first_line: usize,
     dialect: Dialect,
-    ends: Vec<u32>,
+    ends: Ends<'a>,
     /// Where the row that was read last starts, and where the next does.
     pub start: usize,
     pub at: usize,
@@ -119,7 +100,7 @@ impl<'a> Rows<'a> {
             text,
             first_line,
             dialect,
-            ends: field_ends(text.as_bytes(), dialect.delimiter),
+            ends: Ends::new(text.as_bytes(), dialect.delimiter),
             start: 0,
             at: 0,
         }
@@ -166,20 +147,10 @@ impl<'a> Rows<'a> {
         Ok(count)
     }
 
-    #[inline(always)]
-    fn next_end(&self, from: usize) -> usize {
-        let (mut word, mut bits) = (from / 32, self.ends[from / 32] & u32::MAX << (from % 32));
-        while bits == 0 {
-            word += 1;
-            bits = self.ends[word];
-        }
-        32 * word + bits.trailing_zeros() as usize
-    }
-
     /// Stops at the byte after the field.
     #[inline(always)]
     fn field(&mut self) -> Result<Field<'a>> {
-        let end = self.next_end(self.at);
+        let end = self.ends.first(self.at);
         let raw = &self.text[self.at..end];
         if let [b' ' | b'\t' | b'"', ..] | [.., b' ' | b'\t'] = raw.as_bytes() {
             return self.quoted_or_padded();
@@ -217,9 +188,9 @@ impl<'a> Rows<'a> {
                     "has text after a closing quote; a quote inside a value is written twice",
                 ));
             }
-            self.at = self.next_end(self.at);
+            self.at = self.ends.first(self.at);
         } else {
-            self.at = self.next_end(start);
+            self.at = self.ends.first(start);
         }
         let mut end = self.at;
         while end > start && dialect.is_padding(bytes[end - 1]) {

@@ -8,8 +8,9 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::utils::normalize_float_zero;
 use datafusion::error::Result;
+use datafusion::execution::async_try_stream;
 use datafusion::execution::memory_pool::MemoryConsumer;
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
 use crate::lazy::{Integers, LazyBatch, LazyColumn, LazyStream};
@@ -17,7 +18,11 @@ use crate::operators::Formula;
 use crate::operators::exec::{Operator, Run, coalesced};
 use crate::operators::keys::Keys;
 
-/// It lets more rows pass than the window will keep, so that it need hold none back.
+/// Batches wait until so many have been scored. Where later rows are better, as with the newest first, each would
+/// otherwise lead when it came.
+const WAITING_BATCHES: usize = 16;
+
+/// It lets more rows pass than the window will keep, so that it need hold few back.
 pub(crate) struct Leaders {
     pub partition_by: Vec<Formula>,
     /// The first term of ORDER BY.
@@ -31,6 +36,27 @@ struct Board {
     partitions: Keys,
     best: Vec<BinaryHeap<i64>>,
     scores: usize,
+    /// Each with its rows' partitions and scores.
+    waiting: Vec<(LazyBatch, Vec<u32>, Vec<i64>)>,
+}
+
+impl Board {
+    fn bytes(&self) -> usize {
+        self.partitions.bytes() + 64 * self.best.len() + 16 * self.scores
+    }
+
+    /// Takes the waiting rows that may lead.
+    fn release(&mut self) -> Vec<LazyBatch> {
+        let last = |best: &BinaryHeap<i64>| best.peek().copied();
+        let thinned = self.waiting.drain(..).map(|(batch, numbers, scores)| {
+            let may_lead = |&row: &u32| {
+                Some(scores[row as usize]) <= last(&self.best[numbers[row as usize] as usize])
+            };
+            let rows = (0..batch.rows as u32).filter(may_lead).collect();
+            batch.keeping(rows)
+        });
+        thinned.collect()
+    }
 }
 
 impl Leaders {
@@ -70,9 +96,10 @@ impl Leaders {
         }))
     }
 
-    fn thinned(&self, mut batch: LazyBatch, board: &mut Option<Board>) -> Result<LazyBatch> {
+    /// Puts the batch on the board, or gives it back if it has no scores.
+    fn enter(&self, mut batch: LazyBatch, board: &mut Option<Board>) -> Result<Option<LazyBatch>> {
         let Some(scores) = self.scores(&self.key.evaluate(&mut batch)?)? else {
-            return Ok(batch);
+            return Ok(Some(batch));
         };
         let keys = Formula::evaluate_all(&self.partition_by, &mut batch)?;
         let board = match board {
@@ -81,6 +108,7 @@ impl Leaders {
                 partitions: Keys::new(&keys)?,
                 best: Vec::new(),
                 scores: 0,
+                waiting: Vec::new(),
             }),
         };
         let numbers = board.partitions.number(&keys)?;
@@ -94,13 +122,8 @@ impl Leaders {
                 *worst = score;
             }
         }
-        let may_lead = |&row: &u32| {
-            board.best[numbers[row as usize] as usize]
-                .peek()
-                .is_some_and(|&worst| scores[row as usize] <= worst)
-        };
-        let rows = (0..batch.rows as u32).filter(may_lead).collect();
-        Ok(batch.keeping(rows))
+        board.waiting.push((batch, numbers, scores));
+        Ok(None)
     }
 }
 
@@ -118,21 +141,31 @@ impl Operator for Leaders {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<LazyStream> {
-        let (memory, mut board) = (
-            MemoryConsumer::new(self.name()).register(run.context.memory_pool()),
-            None,
-        );
-        let batches = coalesced(run.input(0)?).map(move |batch| {
-            let batch = run.timed(|| self.thinned(batch?, &mut board))?;
-            let bytes = |board: &Board| {
-                board.partitions.bytes() + 64 * board.best.len() + 16 * board.scores
-            };
-            // Forgetting only lets more rows pass.
-            if memory.try_resize(board.as_ref().map_or(0, bytes)).is_err() {
-                board = None;
-                memory.free();
+        let memory = MemoryConsumer::new(self.name()).register(run.context.memory_pool());
+        let (mut batches, mut board) = (coalesced(run.input(0)?), None);
+        let batches = async_try_stream(|mut output| async move {
+            while let Some(batch) = batches.try_next().await? {
+                let mut passing = Vec::from_iter(run.timed(|| self.enter(batch, &mut board))?);
+                let fits = memory
+                    .try_resize(board.as_ref().map_or(0, Board::bytes))
+                    .is_ok();
+                let is_due = |board: &&mut Board| !fits || board.waiting.len() == WAITING_BATCHES;
+                if let Some(board) = board.as_mut().filter(is_due) {
+                    passing.extend(run.timed(|| board.release()));
+                }
+                // Forgetting only lets more rows pass.
+                if !fits {
+                    board = None;
+                    memory.free();
+                }
+                for batch in passing {
+                    output.emit(batch).await;
+                }
             }
-            Ok(batch)
+            for batch in board.as_mut().map(Board::release).unwrap_or_default() {
+                output.emit(batch).await;
+            }
+            Ok(())
         });
         Ok(batches.boxed())
     }

@@ -1,23 +1,17 @@
 //! One connection, which is cut if its client does not log in, or stalls while it holds something.
 
-use std::io;
-use std::pin::Pin;
 use std::sync::{Arc, OnceLock, Weak};
-use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::sleep;
 use tonic::Request;
-use tonic::transport::server::Connected;
 
 use super::client::Client;
-use crate::server::{LOGIN_TIME, Shared};
+use crate::server::{LOGIN_TIME, Owner, Shared, Socket};
 use crate::{ErrorKind, Result};
 
 pub(super) struct Link {
@@ -96,89 +90,22 @@ impl Link {
     }
 }
 
-pub(super) struct Socket {
-    stream: TcpStream,
-    link: Arc<Link>,
-    /// `None` once it has ended.
-    cut: Mutex<Option<BoxFuture<'static, ()>>>,
-    _permit: OwnedSemaphorePermit,
-}
+impl Owner for Link {}
 
-impl Socket {
-    pub fn new(stream: TcpStream, shared: &Arc<Shared>, permit: OwnedSemaphorePermit) -> Self {
-        let activity = Mutex::new(Activity {
-            latest: Instant::now(),
-            counts: [0; 2],
-        });
-        let link = Arc::new(Link {
-            shared: shared.clone(),
-            client: Client::new(shared.session.fork()),
-            seat: OnceLock::new(),
-            activity,
-        });
-        let cut = shared
-            .abandoning
-            .clone()
-            .run_until_cancelled_owned(link.clone().watch())
-            .map(drop)
-            .boxed();
-        Self {
-            stream,
-            link,
-            cut: Mutex::new(Some(cut)),
-            _permit: permit,
-        }
-    }
-
-    fn unless_cut<T>(
-        &mut self,
-        context: &mut Context<'_>,
-        poll: impl FnOnce(Pin<&mut TcpStream>, &mut Context<'_>) -> Poll<io::Result<T>>,
-    ) -> Poll<io::Result<T>> {
-        let cut = self.cut.get_mut();
-        if cut
-            .as_mut()
-            .is_some_and(|cut| cut.poll_unpin(context).is_pending())
-        {
-            return poll(Pin::new(&mut self.stream), context);
-        }
-        *cut = None;
-        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
-    }
-}
-
-impl Connected for Socket {
-    type ConnectInfo = Arc<Link>;
-
-    fn connect_info(&self) -> Arc<Link> {
-        self.link.clone()
-    }
-}
-
-impl AsyncRead for Socket {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        self.unless_cut(context, |stream, context| stream.poll_read(context, buffer))
-    }
-}
-
-impl AsyncWrite for Socket {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        self.unless_cut(context, |stream, context| stream.poll_write(context, bytes))
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
-    }
+pub(super) fn socket(
+    accepted: (TcpStream, OwnedSemaphorePermit),
+    shared: &Arc<Shared>,
+) -> Socket<Link> {
+    let activity = Mutex::new(Activity {
+        latest: Instant::now(),
+        counts: [0; 2],
+    });
+    let link = Arc::new(Link {
+        shared: shared.clone(),
+        client: Client::new(shared.session.fork()),
+        seat: OnceLock::new(),
+        activity,
+    });
+    let cut = (shared.abandoning.clone()).run_until_cancelled_owned(link.clone().watch());
+    Socket::new(accepted, link, cut.map(drop))
 }

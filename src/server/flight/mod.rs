@@ -16,7 +16,7 @@ use tonic::transport::{Server, ServerTlsConfig};
 use tonic::{Code, Request, Status};
 use uuid::Uuid;
 
-use self::link::{Link, Socket};
+use self::link::Link;
 use self::service::Service;
 use super::{Listener, MOST_MESSAGE_BYTES, MOST_OPEN_RESULTS, Shared, bad_password, has_secret};
 use crate::{Error, ErrorKind, Result};
@@ -83,8 +83,7 @@ pub(super) fn serve(listener: Listener, shared: Arc<Shared>) -> Result<impl Futu
     }
     let stopping = shared.stopping.clone();
     let incoming = stream::unfold((listener, shared), |(listener, shared)| async {
-        let (socket, permit) = listener.accept(&shared.stopping).await?;
-        let socket = Socket::new(socket, &shared, permit);
+        let socket = link::socket(listener.accept(&shared.stopping).await?, &shared);
         Some((std::io::Result::Ok(socket), (listener, shared)))
     });
     Ok(async move {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use arrow::array::RecordBatch;
 use itertools::Itertools;
 use pgwire::messages::startup::ParameterStatus;
 use sqlparser::ast::{self, DiscardObject, Reset, Set};
@@ -248,7 +249,9 @@ impl Connection<'_> {
             Local::Set(name, value) => self.set(name, value)?,
             Local::Show(name) => {
                 let Some((name, ..)) = known(name) else {
-                    return self.session.sql("SHOW deadline").await.map(Some);
+                    let shown = self.session.sql("SHOW deadline").await?.collect().await?;
+                    let value = shown[0].column(1).clone();
+                    return Ok(Some(RecordBatch::try_from_iter([(TIMEOUT, value)])?.into()));
                 };
                 return Ok(Some(
                     Listing::of(&[self.settings.get(name)])

@@ -139,6 +139,23 @@ impl SpatialType {
         Ok((Arc::new(converted?), srid))
     }
 
+    /// As [`Self::convert`], where the type is settled already. An SRID that it lacks would be lost, and the values
+    /// would then pass for those of any system.
+    pub(crate) fn convert_in_plan(
+        self,
+        values: &ArrayRef,
+        from: &Field,
+        or_null: bool,
+    ) -> Result<ArrayRef> {
+        match self.convert(values, from, or_null)? {
+            (converted, srid) if srid == self.srid => Ok(converted),
+            (_, srid) => refuse!(
+                BadValue,
+                "a value has SRID {srid}, which its column must name too: cast it to geometry(Geometry, {srid}), or wrap it in ST_SetSRID"
+            ),
+        }
+    }
+
     /// The SRID that a constant names, as EWKT, EWKB and GeoJSON can; or 0.
     pub(crate) fn named_srid(constant: &ScalarValue) -> i32 {
         let named = match (constant.try_as_str(), constant) {

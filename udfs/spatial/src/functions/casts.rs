@@ -58,6 +58,8 @@ pub(super) fn only_value(array: &ArrayRef) -> Result<ColumnarValue> {
 pub(crate) struct Convert {
     pub to: SpatialType,
     pub or_null: bool,
+    /// Whether ST_SetSRID follows, so that any SRID in the values is of no account.
+    pub is_renamed: bool,
 }
 
 impl ScalarUDFImpl for Convert {
@@ -69,10 +71,11 @@ impl ScalarUDFImpl for Convert {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         map_value(&call.args[0], |values| {
-            Ok(self
-                .to
-                .convert(values, &call.arg_fields[0], self.or_null)?
-                .0)
+            let from = &call.arg_fields[0];
+            Ok(match self.is_renamed {
+                true => self.to.convert(values, from, self.or_null)?.0,
+                false => self.to.convert_in_plan(values, from, self.or_null)?,
+            })
         })
     }
 }

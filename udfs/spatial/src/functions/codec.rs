@@ -70,19 +70,12 @@ pub(super) fn functions() -> Vec<Definition> {
 
 fn read(call: &Call) -> Result<ArrayRef> {
     let (values, result) = (call.first(), call.binding.result);
+    let from = Field::new("", values.data_type().clone(), true);
     // An SRID that is given wins over the one that a value names.
-    let result = if call.has(1) {
-        SpatialType::geometry(0)
-    } else {
-        result
-    };
-    Ok(result
-        .convert(
-            &values,
-            &Field::new("", values.data_type().clone(), true),
-            false,
-        )?
-        .0)
+    match call.has(1) {
+        true => Ok(SpatialType::geometry(0).convert(&values, &from, false)?.0),
+        false => result.convert_in_plan(&values, &from, false),
+    }
 }
 
 fn decimals(row: Row, default: usize) -> usize {

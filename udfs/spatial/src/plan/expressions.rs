@@ -203,7 +203,12 @@ impl Typing<'_> {
             || to.is_geography && !from.is_geography
             || to.subtype.is_some() && to.subtype != from.subtype;
         Ok(match needs_checks {
-            true => ScalarUDF::from(Convert { to, or_null }).call(vec![value]),
+            true => ScalarUDF::from(Convert {
+                to,
+                or_null,
+                is_renamed: false,
+            })
+            .call(vec![value]),
             false if (from.is_geography, from.srid) == (to.is_geography, to.srid) => value,
             false => Retag::call(to.field(""), value),
         })
@@ -281,6 +286,9 @@ impl Typing<'_> {
                 },
                 false,
             )?;
+        }
+        if call.name() == "st_setsrid" {
+            let_any_srid_pass(&mut call.args[0]);
         }
         call.func = Arc::new(function.with_binding(binding).into());
         Ok(())
@@ -412,5 +420,29 @@ impl Typing<'_> {
             Some(wanted) => Retag::call(wanted, expression),
             None => expression,
         }
+    }
+}
+
+/// If the value is read from text or bytes with no SRID of its own, lets those name any.
+fn let_any_srid_pass(value: &mut Expr) {
+    let Expr::ScalarFunction(call) = value else {
+        return;
+    };
+    let reading = Function::of(&call.func).and_then(|function| function.binding);
+    let reading = reading.filter(|binding| matches!(binding.role, Role::Read(_)));
+    let (to, or_null) = match (call.func.inner().downcast_ref::<Convert>(), reading) {
+        (Some(cast), _) => (cast.to, cast.or_null),
+        (_, Some(binding)) => (binding.result, false),
+        _ => return,
+    };
+    if to.srid == 0 && call.args.len() == 1 {
+        call.func = Arc::new(
+            Convert {
+                to,
+                or_null,
+                is_renamed: true,
+            }
+            .into(),
+        );
     }
 }

@@ -1,4 +1,4 @@
-//! What this room's operators share as `ExecutionPlan`s.
+//! The `ExecutionPlan` of operations whose batches must pass as they are: those of a cluster and of schema changes.
 
 use std::fmt;
 use std::sync::Arc;
@@ -20,12 +20,12 @@ use datafusion::physical_plan::{
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 
-use crate::operators::Plan;
+use super::Plan;
 
-pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
+pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// It displays as its line of EXPLAIN.
-pub(super) trait Operation: fmt::Display + Send + Sync + Sized + 'static {
+pub(crate) trait Operation: fmt::Display + Send + Sync + Sized + 'static {
     /// What its partitions share.
     type Shared: Default + Send + Sync;
 
@@ -36,7 +36,7 @@ pub(super) trait Operation: fmt::Display + Send + Sync + Sized + 'static {
     }
 }
 
-pub(super) struct Exec<O: Operation> {
+pub(crate) struct Exec<O: Operation> {
     pub operation: Arc<O>,
     pub inputs: Vec<Plan>,
     pub shared: Arc<O::Shared>,
