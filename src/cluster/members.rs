@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::{join_all, select_all};
 use itertools::Itertools;
@@ -38,6 +38,8 @@ struct Health {
     /// Why it is not used.
     failure: Option<Error>,
     load: Option<Load>,
+    /// When the question went out whose answer this is.
+    asked_at: Option<Instant>,
 }
 
 impl Health {
@@ -178,6 +180,7 @@ impl Members {
         let failure = |kind: ErrorKind, cause: &str| {
             kind.because(format!("worker {}: {cause}", member.address))
         };
+        let asked_at = Some(Instant::now());
         let answer = match timeout(
             PATIENCE,
             self.links.call(&member.url, HEARTBEAT, heartbeat.into()),
@@ -201,9 +204,14 @@ impl Members {
                 &format!("it has not answered for {} seconds", PATIENCE.as_secs()),
             )),
         };
-        member.health.send_modify(|health| match answer {
-            Ok(load) => (health.failure, health.load) = (None, Some(load)),
-            Err(failure) => health.failure = Some(failure),
+        member.health.send_modify(|health| {
+            match answer {
+                // An answer from just before a worker died must not undo the news of that.
+                _ if asked_at < health.asked_at => return,
+                Ok(load) => (health.failure, health.load) = (None, Some(load)),
+                Err(failure) => health.failure = Some(failure),
+            }
+            health.asked_at = asked_at;
         });
     }
 
@@ -293,7 +301,7 @@ impl Members {
 
     pub fn listing(&self) -> Vec<WorkerRow> {
         let row = |member: &Member| {
-            let Health { failure, load } = member.health.borrow().clone();
+            let Health { failure, load, .. } = member.health.borrow().clone();
             let state = failure.as_ref().map_or("up", |failure| {
                 if failure.kind() == ErrorKind::WorkerLost {
                     "lost"

@@ -425,8 +425,11 @@ impl Typing<'_> {
 
 /// If the value is read from text or bytes with no SRID of its own, lets those name any.
 fn let_any_srid_pass(value: &mut Expr) {
-    let Expr::ScalarFunction(call) = value else {
-        return;
+    let call = match value {
+        // A function that is called by its other name has that as an alias.
+        Expr::Alias(alias) => return let_any_srid_pass(&mut alias.expr),
+        Expr::ScalarFunction(call) => call,
+        _ => return,
     };
     let reading = Function::of(&call.func).and_then(|function| function.binding);
     let reading = reading.filter(|binding| matches!(binding.role, Role::Read(_)));
