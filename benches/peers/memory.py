@@ -13,15 +13,14 @@ from cluster import same
 
 
 def run_all(home: Path, title: str, *options: str) -> list[list[list[str]]]:
-    """Prints the time and the peak memory of a new process that runs each query once."""
+    """Prints the peak memory of a new process that runs each query once."""
     answers = []
     with Terrane(home, *options) as engine:
         for number, text in published("tpcds").items():
             answers.append(engine.run(text))
             peak = engine.peak_bytes() / 1e9
             print(f"q{number}: {answers[-1].seconds:.2f} s, {peak:.2f} GB so far", file=sys.stderr)
-    seconds = sum(answer.seconds for answer in answers)
-    print(f"| {title} | {len(answers)} | {seconds:.0f} s | {peak:.2f} GB |", flush=True)
+    print(f"| {title} | {len(answers)} | {peak:.2f} GB |", flush=True)
     return [answer.rows() for answer in answers]
 
 
@@ -36,7 +35,7 @@ def main() -> int:
         home = options.database or Path(folder)
         load = [str(BINARY), "tpcds", str(home), f"--scale={options.scale}", "--queries=3"]
         subprocess.run(load, check=True, stdout=subprocess.DEVNULL)
-        print("| memory limit | queries that finish | time | the process's peak |")
+        print("| memory limit | queries that finish | the process's peak |")
         limited = run_all(home, options.limit, f"--memory-limit={options.limit}")
         unlimited = run_all(home, "the default")
     equal = sum(map(same, limited, unlimited))

@@ -162,7 +162,8 @@ def main() -> None:
     summarize("**the other runs**", warm)
     print_row("peak memory", "GB", peaks[0] / 1e9, peaks[1] / 1e9)
     unchanged = sum(varied(suite, text, 0) == text for text in texts.values())
-    print(f"{unchanged} texts had no parameter to change")
+    if unchanged:
+        print(f"{unchanged} texts had no parameter to change")
     answers = (1 + VARIANTS) * len(texts)
     print(f"{answers - len(wrong)} of {answers} answers are equal", *(f"(not q{n})" for n in wrong))
     sys.exit(ANSWERS_DIFFER if wrong else 0)
