@@ -58,7 +58,7 @@ pub(super) fn only_value(array: &ArrayRef) -> Result<ColumnarValue> {
 pub(crate) struct Convert {
     pub to: SpatialType,
     pub or_null: bool,
-    /// Whether ST_SetSRID follows, so that any SRID in the values is of no account.
+    /// Whether any SRID in the values is of no account to what follows, such as ST_SetSRID or ST_X.
     pub is_renamed: bool,
 }
 

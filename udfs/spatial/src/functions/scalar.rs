@@ -76,6 +76,26 @@ impl Function {
         &self.definition.forms[binding.form].signature.parameters
     }
 
+    /// Whether it takes one geometry, and gives a plain value that is the same in any coordinate system.
+    pub fn ignores_srid(&self, binding: Binding) -> bool {
+        use Parameter::*;
+        let spelling_it = [
+            "ST_SRID",
+            "ST_AsEWKT",
+            "ST_AsEWKB",
+            "ST_AsHexEWKB",
+            "ST_AsGeoJSON",
+        ];
+        let signature = &self.definition.forms[binding.form].signature;
+        let operands = signature
+            .parameters
+            .iter()
+            .filter(|operand| operand.is_spatial());
+        operands.count() == 1
+            && matches!(signature.result, Double | Integer | Text | Bytes | Boolean)
+            && !spelling_it.contains(&self.definition.name)
+    }
+
     /// Chooses a form and works out its types. An SRID that is not among the `constants` counts as 0.
     pub fn bind(&self, fields: &[FieldRef], constants: &[Option<&ScalarValue>]) -> Result<Binding> {
         if let Some(binding) = self.binding {

@@ -287,7 +287,10 @@ impl Typing<'_> {
                 false,
             )?;
         }
-        if call.name() == "st_setsrid" {
+        let is_cast = |value: &Expr| matches!(value, Expr::ScalarFunction(cast) if cast.func.inner().is::<Convert>());
+        if call.name() == "st_setsrid"
+            || function.ignores_srid(binding) && call.args.first().is_some_and(is_cast)
+        {
             let_any_srid_pass(&mut call.args[0]);
         }
         call.func = Arc::new(function.with_binding(binding).into());
