@@ -74,6 +74,8 @@ kinds! {
     Forbidden "42501" "a file that the session may not reach.",
     Syntax "42601" "text that is not SQL.",
     UndefinedColumn "42703" "no such column.",
+    Grouping "42803" "a column that is neither grouped nor aggregated.",
+    UndefinedFunction "42883" "no such function, or none for these arguments.",
     UndefinedTable "42P01" "no such table or view.",
     AlreadyExists "42P07" "a name that is taken.",
     DiskFull "53100" "no space is left.",
@@ -317,8 +319,13 @@ impl Error {
             // A plain mistake in a call, which DataFusion words as a fault of its own.
             _ if message.contains("failed to match any signature") => {
                 let advice = message.find("No function matches").unwrap_or(0);
-                ErrorKind::Invalid.because(&message[advice..])
+                ErrorKind::UndefinedFunction.because(&message[advice..])
             }
+            Plan(_) if message.starts_with("Invalid function") || message.contains("No function matches") => {
+                ErrorKind::UndefinedFunction.because(message)
+            }
+            Plan(_) if message.contains("must appear in the GROUP BY clause") => ErrorKind::Grouping.because(message),
+            Execution(_) if message.starts_with("Scalar subquery returned more") => ErrorKind::Cardinality.because(message),
             SQL(..) => ErrorKind::Syntax.because(message),
             Plan(_) | SchemaError(..) => ErrorKind::Invalid.because(message),
             Configuration(_) => ErrorKind::BadOption.because(message),

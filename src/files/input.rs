@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::MemTable;
@@ -117,12 +117,17 @@ impl<'a> Input<'a> {
             .runtime_env()
             .cache_manager
             .get_file_metadata_cache();
+        let mut big_endian = std::collections::HashSet::new();
         for file in &self.files {
             let footer = DFParquetMetadata::new(self.store.as_ref(), file)
                 .with_file_metadata_cache(Some(cache.clone()));
-            for spatial in
-                geoparquet::spatial_fields(footer.fetch_metadata().await?.file_metadata())?
-            {
+            let footer = footer.fetch_metadata().await?;
+            big_endian.extend(
+                geoparquet::big_endian_columns(&footer)
+                    .unique()
+                    .map(str::to_owned),
+            );
+            for spatial in geoparquet::spatial_fields(footer.file_metadata())? {
                 let Some(field) = fields
                     .iter_mut()
                     .find(|field| field.name() == spatial.name())
@@ -142,7 +147,9 @@ impl<'a> Input<'a> {
                 *field = Arc::new(spatial);
             }
         }
-        geoparquet::as_wkb(self.listing(format, Arc::new(Schema::new(fields)))?)
+        geoparquet::as_wkb(&fields, &big_endian, |schema| {
+            self.listing(format, Arc::new(schema))
+        })
     }
 
     /// Files of features, which are read whole.

@@ -41,7 +41,7 @@ pub(crate) struct FileOptions {
     pub trims: bool,
     pub is_all_text: bool,
     /// What stands for NULL, besides an empty field.
-    pub null: String,
+    pub null: Option<String>,
     // `None` leaves each of these to be worked out.
     pub delimiter: Option<u8>,
     pub header: Option<bool>,
@@ -81,7 +81,7 @@ impl FileOptions {
             usual_delimiter: if extension == "tsv" { b'\t' } else { b',' },
             trims: true,
             is_all_text: false,
-            null: String::new(),
+            null: None,
             delimiter: None,
             header: None,
             skip: None,
@@ -130,7 +130,7 @@ impl FileOptions {
             ("header", _) => self.header = Some(switch()?),
             ("all_varchar", _) => self.is_all_text = switch()?,
             ("trim", _) => self.trims = switch()?,
-            ("nullstr" | "null", _) => self.null = value.to_owned(),
+            ("nullstr" | "null", _) => self.null = Some(value.to_owned()),
             ("delimiter" | "delim" | "sep", b"\\t") => self.delimiter = Some(b'\t'),
             ("delimiter" | "delim" | "sep", &[byte]) if !b"\"\r\n".contains(&byte) => {
                 self.delimiter = Some(byte)

@@ -13,18 +13,18 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use futures::TryStreamExt;
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 
 use crate::Result;
 
 pub(super) trait Decode: Debug + Send + Sync + 'static {
-    /// The rows, in the files' order, with only the columns at `places`, which `schema` describes.
+    /// Each chunk's rows, in the files' order, with only the columns at `places`, which `schema` describes.
     fn rows(
         self: Arc<Self>,
         places: Arc<[usize]>,
         schema: SchemaRef,
-    ) -> BoxStream<'static, Result<RecordBatch>>;
+    ) -> BoxStream<'static, Result<Vec<RecordBatch>>>;
 }
 
 #[derive(Clone, Debug)]
@@ -78,10 +78,11 @@ impl PartitionStream for Streamed {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let rows = (self.files.clone()).rows(self.places.clone(), self.schema.clone());
+        let chunks = (self.files.clone()).rows(self.places.clone(), self.schema.clone());
+        let rows = chunks.map_ok(|batches| stream::iter(batches).map(Result::<_>::Ok));
         Box::pin(RecordBatchStreamAdapter::new(
             self.schema.clone(),
-            rows.err_into(),
+            rows.try_flatten().err_into(),
         ))
     }
 }

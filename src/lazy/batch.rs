@@ -62,6 +62,16 @@ impl LazyBatch {
         Ok(array)
     }
 
+    /// As [`Self::array`], but a decimal may come as its digits.
+    pub fn digits(&mut self, place: usize) -> Result<ArrayRef> {
+        let column = &mut self.columns[place];
+        let array = column.clone().into_digits().gathered()?;
+        if !column.is_lasting {
+            (column.values, column.picks) = (array.clone(), None);
+        }
+        Ok(array)
+    }
+
     pub fn gathered(&self, schema: &SchemaRef) -> Result<RecordBatch> {
         let options = RecordBatchOptions::new()
             .with_row_count(Some(self.rows))
@@ -104,6 +114,7 @@ impl LazyBatch {
         let columns = self.columns.iter().map(|column| LazyColumn {
             values: column.values.clone(),
             is_lasting: column.is_lasting,
+            decimal: column.decimal.clone(),
             picks: Some(match &column.picks {
                 Some(old) => {
                     repicked.of(old, || picks.iter().map(|&row| old[row as usize]).collect())
@@ -129,7 +140,7 @@ impl LazyBatch {
     pub fn into_lasting(mut self) -> Self {
         self.columns
             .iter_mut()
-            .for_each(|column| column.is_lasting = true);
+            .for_each(|column| column.is_lasting = column.decimal.is_none());
         self
     }
 
@@ -139,7 +150,7 @@ impl LazyBatch {
                 picks: Some(picks.slice(start, rows)),
                 ..column.clone()
             },
-            None => column.values.slice(start, rows).into(),
+            None => LazyColumn::typed(column.values.slice(start, rows), column.data_type()),
         });
         Self {
             rows,

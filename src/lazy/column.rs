@@ -50,6 +50,15 @@ impl Integers {
         primitive_array(data_type, rows, values, self.nulls)
     }
 
+    /// As [`Self::into_array`], but decimals stay narrow.
+    pub fn into_column(self, data_type: &DataType) -> Result<LazyColumn> {
+        let stored = match data_type {
+            DataType::Decimal128(..) => &DataType::Int64,
+            other => other,
+        };
+        Ok(LazyColumn::typed(self.into_array(stored)?, data_type))
+    }
+
     pub fn null_rows(&self) -> Vec<usize> {
         self.nulls
             .as_ref()
@@ -94,6 +103,8 @@ pub(crate) struct LazyColumn {
     pub(super) picks: Option<Picks>,
     /// Whether many batches pick from these values.
     pub(super) is_lasting: bool,
+    /// Its type, if the values are a decimal's digits as `Int32` or `Int64`. Such a column is never lasting.
+    pub(super) decimal: Option<DataType>,
 }
 
 impl From<ArrayRef> for LazyColumn {
@@ -102,6 +113,7 @@ impl From<ArrayRef> for LazyColumn {
             values,
             picks: None,
             is_lasting: false,
+            decimal: None,
         }
     }
 }
@@ -112,7 +124,24 @@ impl LazyColumn {
             values,
             picks: Some(picks),
             is_lasting: true,
+            decimal: None,
         }
+    }
+
+    /// A column of `data_type`. If that is a decimal, the values may be its digits.
+    pub fn typed(values: ArrayRef, data_type: &DataType) -> Self {
+        let is_narrow =
+            matches!(data_type, DataType::Decimal128(..)) && values.data_type().is_integer();
+        Self {
+            decimal: is_narrow.then(|| data_type.clone()),
+            ..values.into()
+        }
+    }
+
+    /// For a reader that takes a decimal's digits in any width.
+    pub fn into_digits(mut self) -> Self {
+        self.decimal = None;
+        self
     }
 
     pub fn len(&self) -> usize {
@@ -122,7 +151,7 @@ impl LazyColumn {
     }
 
     pub fn data_type(&self) -> &DataType {
-        self.values.data_type()
+        (self.decimal.as_ref()).unwrap_or_else(|| self.values.data_type())
     }
 
     /// The array that many batches pick from, and this one's picks.
@@ -133,25 +162,25 @@ impl LazyColumn {
         ))
     }
 
-    /// The array that it picks from, and its picks unless it has all.
+    /// The array that it picks from, which for decimals may be of digits, and its picks unless it has all.
     pub fn parts(&self) -> (&ArrayRef, Option<&Picks>) {
         (&self.values, self.picks.as_ref())
     }
 
     pub fn gathered(&self) -> Result<ArrayRef> {
-        let Some(picks) = &self.picks else {
-            return Ok(self.values.clone());
-        };
-        // Arrow is slow to take bits.
-        Ok(match self.data_type() {
-            DataType::Boolean => Arc::new(BooleanArray::new(
+        if (self.picks.is_some() || self.decimal.is_some())
+            && let Some(values) = Self::numbers(&[self])
+        {
+            return primitive_array(self.data_type(), self.len(), values, self.nulls());
+        }
+        Ok(match (&self.picks, self.data_type()) {
+            (None, _) => self.values.clone(),
+            // Arrow is slow to take bits.
+            (Some(picks), DataType::Boolean) => Arc::new(BooleanArray::new(
                 picked_bits(self.values.as_boolean().values(), picks),
                 self.nulls(),
             )),
-            _ if let Some(values) = Self::numbers(&[self]) => {
-                primitive_array(self.data_type(), picks.len(), values, self.nulls())?
-            }
-            _ => take(&self.values, &UInt32Array::new(picks.clone(), None), None)?,
+            (Some(picks), _) => take(&self.values, &UInt32Array::new(picks.clone(), None), None)?,
         })
     }
 
@@ -167,7 +196,7 @@ impl LazyColumn {
     /// The type must be integral.
     pub fn integers(&self) -> Integers {
         let mut values = Vec::with_capacity(self.len());
-        match self.data_type().primitive_width() {
+        match self.values.data_type().primitive_width() {
             Some(4) => self.append_to(&mut values, |value: i32| value.into()),
             Some(8) => self.append_to(&mut values, |value: i64| value),
             _ => self.append_to(&mut values, |value: i128| value as i64),
@@ -185,7 +214,7 @@ impl LazyColumn {
             fits.set(fits.get() & (i128::from(value as i64) == value));
             value as i64
         };
-        match self.data_type() {
+        match self.values.data_type() {
             data_type if is_integral(data_type) => return Some(self.integers()),
             DataType::Decimal128(..) => self.append_to(&mut values, narrow),
             DataType::UInt64 => self.append_to(&mut values, |value: u64| narrow(value.into())),
@@ -220,7 +249,17 @@ impl LazyColumn {
             DataType::Int64 | DataType::Float64 | DataType::Timestamp(..) => {
                 Some(copied::<i64>(parts))
             }
-            DataType::Decimal128(..) => Some(copied::<i128>(parts)),
+            DataType::Decimal128(..) => {
+                let mut values = Vec::with_capacity(parts.iter().map(|part| part.len()).sum());
+                for part in parts {
+                    match part.values.data_type() {
+                        DataType::Int32 => part.append_to::<i32, _>(&mut values, i128::from),
+                        DataType::Int64 => part.append_to::<i64, _>(&mut values, i128::from),
+                        _ => part.append_to(&mut values, |value: i128| value),
+                    }
+                }
+                Some(Buffer::from_vec(values))
+            }
             _ => None,
         }
     }

@@ -1,7 +1,8 @@
 //! Rows whose values are gathered only when something reads them.
 //!
 //! A filter or a join says which rows go on by their positions, and copies no column. A column that comes from a
-//! join's table also says so, and then work on it can be done once for each row of that table.
+//! join's table also says so, and then work on it can be done once for each row of that table. Decimals stay in
+//! the 4 or 8 bytes that the cache has them in, until they are gathered.
 
 mod batch;
 mod column;

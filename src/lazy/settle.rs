@@ -24,7 +24,7 @@ impl Settler {
             } else {
                 let array = match column.picks {
                     // What it shares with the rest of a scan's rows is no waste, if those come too.
-                    None if batch.rows == BATCH_ROWS => column.values.clone(),
+                    None if batch.rows == BATCH_ROWS => column.gathered()?,
                     _ => compacted_array(&column.gathered()?),
                 };
                 bytes += array_bytes(&array);

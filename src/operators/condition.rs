@@ -73,7 +73,7 @@ impl Term {
             Self::Within {
                 place, least, most, ..
             } => {
-                let array = batch.array(*place)?;
+                let array = batch.digits(*place)?;
                 (within(&array, *least, *most), array.nulls().cloned())
             }
             Self::Among { place, texts, .. } => (

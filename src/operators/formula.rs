@@ -30,6 +30,8 @@ pub(crate) enum Formula {
         data_type: DataType,
         general: Box<Formula>,
     },
+    /// For a reader that takes a decimal's digits as integers too, as `sum` does.
+    Digits(Box<Formula>),
 }
 
 /// One of DataFusion's expressions. It sees only its inputs, as `schema`, so no other column is gathered.
@@ -142,9 +144,10 @@ impl Formula {
                 data_type,
                 general,
             } => match arithmetic.evaluate(batch) {
-                Some((integers, _)) => Ok(integers.into_array(data_type)?.into()),
+                Some((integers, _)) => integers.into_column(data_type),
                 None => general.evaluate(batch),
             },
+            Self::Digits(formula) => Ok(formula.evaluate(batch)?.into_digits()),
         }
     }
 
@@ -158,13 +161,6 @@ impl Formula {
             columns,
         })
     }
-
-    /// For a reader that takes a decimal's digits as BIGINT too, as `sum` does.
-    pub fn may_give_digits(&mut self) {
-        if let Self::Narrow { data_type, .. } = self {
-            *data_type = DataType::Int64;
-        }
-    }
 }
 
 impl fmt::Display for Formula {
@@ -173,6 +169,7 @@ impl fmt::Display for Formula {
             Self::Column { name, .. } => f.write_str(name),
             Self::Computed(computed) => computed.expression.fmt_sql(f),
             Self::Narrow { general, .. } => write!(f, "narrow({general})"),
+            Self::Digits(formula) => fmt::Display::fmt(formula, f),
         }
     }
 }

@@ -16,7 +16,7 @@ mod window;
 
 pub(crate) use self::arithmetic::{Arithmetic, Sign};
 pub(crate) use self::condition::{Condition, Term};
-pub(crate) use self::exec::{OperatorExec, Plan};
+pub(crate) use self::exec::{OperatorExec, Plan, pool_bytes};
 pub(crate) use self::formula::{Computed, Formula};
 pub(crate) use self::group::{Call, Group};
 pub(crate) use self::join::{Join, JoinRules, NullKeys};

@@ -188,6 +188,7 @@ fn for_each(values: &dyn Array, filter: Option<&BooleanArray>, visit: impl FnMut
     }
     let rows = counted(values, filter);
     match values.data_type() {
+        DataType::Int32 => each::<Int32Type>(values, rows, visit),
         DataType::Int64 => each::<Int64Type>(values, rows, visit),
         DataType::UInt64 => each::<UInt64Type>(values, rows, visit),
         _ => each::<Decimal128Type>(values, rows, visit),

@@ -28,7 +28,6 @@ use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DFSchemaRef, extensions_options};
 use datafusion::config::{ConfigExtension, ConfigOptions};
 use datafusion::error::Result;
-use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
@@ -106,10 +105,7 @@ pub(crate) async fn optimize(
             plan = estimator.group_early(plan, state)?;
         }
         if switches.share_repeats && switches.own_operators {
-            let limit = match state.runtime_env().memory_pool.memory_limit() {
-                MemoryLimit::Finite(bytes) => bytes,
-                _ => usize::MAX,
-            };
+            let limit = crate::operators::pool_bytes(&*state.runtime_env().memory_pool);
             plan = repeats::share_repeats(plan, &estimator, limit as f64 / 16.0)?;
         }
     }

@@ -7,7 +7,7 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::Schema;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::error::DataFusionError;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
@@ -96,7 +96,7 @@ impl Planner<'_> {
         let query = self.optimized(plan, stack_bytes).await?;
         let (plan, context) = (
             self.operators(&query, stack_bytes).await?,
-            Arc::new(TaskContext::from(&query.state)),
+            task_context(&query.state),
         );
         match query.in_order {
             true => partitions_in_order(&plan, &context),
@@ -137,6 +137,21 @@ impl Planner<'_> {
     }
 }
 
+/// Without the functions, which a plan holds already and which are hundreds to copy.
+fn task_context(state: &SessionState) -> Arc<TaskContext> {
+    let context = TaskContext::new(
+        None,
+        state.session_id().to_owned(),
+        state.config().clone(),
+        Default::default(),
+        Default::default(),
+        Default::default(),
+        Default::default(),
+        state.runtime_env().clone(),
+    );
+    Arc::new(context)
+}
+
 /// DataFusion's hash join does not spill. If memory runs out before the first row, which is when it builds its table,
 /// this starts again with joins that do.
 fn spilling_if_needed(
@@ -158,7 +173,7 @@ fn spilling_if_needed(
         drop(batches);
         tokio::time::sleep(TIME_TO_FREE_MEMORY).await;
         let plan = spilling.operators(&query.state).await?;
-        Ok(execute_stream(plan, Arc::new(TaskContext::from(&query.state)))?.boxed())
+        Ok(execute_stream(plan, task_context(&query.state))?.boxed())
     };
     Box::pin(RecordBatchStreamAdapter::new(
         schema,

@@ -3,7 +3,7 @@
 
 use sqlparser::ast::{
     BinaryOperator, Expr, Fetch, FunctionArg, FunctionArgExpr, FunctionArguments, LimitClause,
-    Query, SetExpr, SetOperator, SetQuantifier, TableFactor, Value,
+    Query, SetExpr, TableFactor, Value,
 };
 
 use crate::Result;
@@ -15,25 +15,6 @@ pub(super) fn settle_query(query: &mut Query) -> Result<()> {
             Unsupported,
             "FOR UPDATE and FOR SHARE are not supported; update the row to claim it"
         );
-    }
-    let mut bodies = vec![&*query.body];
-    while let Some(body) = bodies.pop() {
-        if let SetExpr::SetOperation {
-            left,
-            op,
-            set_quantifier,
-            right,
-        } = body
-        {
-            // DataFusion does not count the repeats.
-            if *op != SetOperator::Union && *set_quantifier == SetQuantifier::All {
-                refuse!(
-                    Unsupported,
-                    "{op} ALL is not supported; number the repeats with row_number() and use {op}"
-                );
-            }
-            bodies.extend([&**left, &**right]);
-        }
     }
     let is_plain = |fetch: &mut Fetch| !fetch.with_ties && !fetch.percent;
     let unlimited = || LimitClause::LimitOffset {

@@ -1,12 +1,14 @@
 //! From a parsed query to a logical plan on one snapshot, and from there to a stream of rows.
 
 mod context;
+mod counted_sets;
 mod execute;
 mod mentions;
 mod misreadings;
 mod names;
 mod normalize;
 mod relations;
+mod row_values;
 mod using;
 
 use std::collections::{BTreeSet, HashMap};
@@ -149,6 +151,10 @@ impl<'a> Planner<'a> {
                 "a query cannot write; use CREATE TABLE … AS, or INSERT"
             );
         }
+        let plan = match normalizer.has_counted_sets {
+            true => counted_sets::count_repeats(plan)?,
+            false => plan,
+        };
         let plan = match normalizer.has_placeholders && !supplied.keeps_placeholders {
             true => plan.with_param_values(self.parameters.to_vec())?,
             false => plan,

@@ -10,7 +10,8 @@ use terrane_sql::Spellings;
 
 use super::names::Names;
 use super::relations::Relation;
-use super::{misreadings, using};
+use super::row_values::RowComparisons;
+use super::{counted_sets, misreadings, using};
 use crate::error::refuse;
 use crate::{Error, Result, types};
 
@@ -26,6 +27,8 @@ pub(super) struct Normalizer<'a> {
     pub has_placeholders: bool,
     pub has_query: bool,
     pub has_unnest: bool,
+    pub has_counted_sets: bool,
+    rows: RowComparisons,
     depth: usize,
     tables: usize,
 }
@@ -39,6 +42,8 @@ impl<'a> Normalizer<'a> {
             has_placeholders: false,
             has_query: false,
             has_unnest: false,
+            has_counted_sets: false,
+            rows: RowComparisons::default(),
             depth: 0,
             tables: 0,
         }
@@ -93,6 +98,7 @@ impl VisitorMut for Normalizer<'_> {
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         (self.has_query, self.depth) = (true, self.depth + 1);
+        self.has_counted_sets |= counted_sets::has_any(query);
         flow(misreadings::settle_query(query))
     }
 
@@ -114,7 +120,8 @@ impl VisitorMut for Normalizer<'_> {
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         self.names
             .make_unique(&mut select.projection, self.depth == 1);
-        ControlFlow::Continue(())
+        let mut condition = select.selection.iter_mut();
+        flow(condition.try_for_each(|condition| self.rows.settle_condition(condition)))
     }
 
     /// After its tables, so that files have their names.
@@ -159,6 +166,7 @@ impl VisitorMut for Normalizer<'_> {
             }
             _ => {}
         }
+        flow(self.rows.settle(expression))?;
         terrane_spatial::normalize_expression(expression);
         flow(misreadings::settle_expression(expression))
     }

@@ -17,7 +17,7 @@ use tokio::task::coop::consume_budget;
 use super::key_filter::{KeyFilters, PromisedKeys};
 use super::prune;
 use crate::Result;
-use crate::lazy::{LazyBatch, LazyStream, positions};
+use crate::lazy::{LazyBatch, LazyColumn, LazyStream, positions};
 
 #[derive(Clone)]
 pub(super) struct Source {
@@ -132,10 +132,8 @@ impl Source {
                 .iter()
                 .map(|group| group.index)
                 .collect();
-            (
-                Arc::new(self.reader.segment(all[0].segment, &self.columns, indexes)),
-                all.len(),
-            )
+            let reader = self.reader.segment(all[0].segment, &self.columns, indexes);
+            (Arc::new(reader.with_narrow_decimals()), all.len())
         });
         *slot = (untaken > 1).then(|| (reader.clone(), untaken - 1));
         reader
@@ -146,7 +144,12 @@ impl Source {
         if let Some(place) = self.address_place {
             columns[place..].rotate_right(1);
         }
-        LazyBatch::of(rows, columns)
+        let columns = (columns.into_iter().zip(self.schema.fields()))
+            .map(|(values, field)| LazyColumn::typed(values, field.data_type()));
+        LazyBatch {
+            rows,
+            columns: columns.collect(),
+        }
     }
 
     pub fn scan(self: Arc<Self>, queue: Arc<Queue>) -> LazyStream {

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use arrow::array::{Array, AsArray, TimestampMicrosecondArray};
+use arrow::array::{Array, AsArray, Float64Array, TimestampMicrosecondArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::TimestampMicrosecondType;
 use arrow::util::display::{
@@ -26,9 +26,13 @@ pub fn formatter(array: &dyn Array) -> Result<ArrayFormatter<'_>> {
         .with_duration_format(DurationFormat::Pretty)
         .with_timestamp_format(Some(TIMESTAMP_FORMAT))
         .with_timestamp_tz_format(Some(TIMESTAMP_TZ_FORMAT));
-    Ok(match UsualTimestamps::of(array) {
-        Some(timestamps) => ArrayFormatter::new(Box::new(timestamps), false),
-        None => ArrayFormatter::try_new(array, &OPTIONS)?,
+    if let Some(timestamps) = UsualTimestamps::of(array) {
+        return Ok(ArrayFormatter::new(Box::new(timestamps), false));
+    }
+    let stock = ArrayFormatter::try_new(array, &OPTIONS)?;
+    Ok(match array.as_primitive_opt() {
+        Some(values) => ArrayFormatter::new(Box::new(Doubles { values, stock }), false),
+        None => stock,
     })
 }
 
@@ -59,7 +63,7 @@ impl<'a> Cells<'a> {
     }
 }
 
-/// Timestamps in UTC with years of four digits. Arrow would parse the format again for each, at ten times the cost.
+/// Timestamps in UTC with years of four digits. Arrow would parse the format again for each.
 pub(crate) struct UsualTimestamps<'a>(&'a TimestampMicrosecondArray);
 
 impl<'a> UsualTimestamps<'a> {
@@ -118,11 +122,46 @@ impl DisplayIndex for UsualTimestamps<'_> {
     }
 }
 
+/// Żmij is quicker than the Ryū that Arrow has, and spells a double alike where it needs no exponent.
+struct Doubles<'a> {
+    values: &'a Float64Array,
+    stock: ArrayFormatter<'a>,
+}
+
+impl DisplayIndex for Doubles<'_> {
+    fn write(&self, row: usize, out: &mut dyn Write) -> FormatResult {
+        let value = self.values.value(row);
+        match self.values.is_valid(row) && (1e-4..1e15).contains(&value.abs()) {
+            true => out.write_str(zmij::Buffer::new().format_finite(value))?,
+            false => self.stock.value(row).write(out)?,
+        }
+        Ok(())
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use rand::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn doubles_are_spelled_as_arrow_spells_them() {
+        let random = &mut StdRng::seed_from_u64(2);
+        let drawn = (-8..20).flat_map(|power| [10_f64.powi(power); 500]);
+        let drawn = drawn.flat_map(|unit| {
+            let share: f64 = random.random_range(-1.0..1.0);
+            [unit, unit * share, (unit * share * 100.0).round() / 100.0]
+        });
+        let odd = [0.0, -0.0, f64::NAN, f64::INFINITY, f64::MIN_POSITIVE];
+        let array: Float64Array = drawn.chain(odd).map(Some).chain([None]).collect();
+        let options = FormatOptions::new().with_null(NULL);
+        let stock = ArrayFormatter::try_new(&array, &options).unwrap();
+        let ours = formatter(&array).unwrap();
+        for row in 0..array.len() {
+            assert_eq!(ours.value(row).to_string(), stock.value(row).to_string());
+        }
+    }
 
     #[test]
     fn timestamps_are_spelled_as_arrow_spells_them() {

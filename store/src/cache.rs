@@ -1,16 +1,15 @@
-//! Decoded arrays, kept up to a limit in bytes.
+//! Decoded arrays, kept up to a limit in bytes. Decimals are [narrow](crate::narrow) here.
 //!
 //! Stored values never change, and deletions are applied afterwards, so nothing goes stale.
 
 use std::sync::{Arc, Weak};
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::DataType;
 use hashbrown::HashSet;
 use moka::policy::EvictionPolicy;
 
 use crate::ColumnId;
-use crate::narrow::{narrowed, widened};
+use crate::narrow::narrowed;
 
 /// The address of a stored column's identity, the column that it is read as, and a row group.
 type Key = (usize, (ColumnId, usize));
@@ -18,20 +17,8 @@ type Key = (usize, (ColumnId, usize));
 #[derive(Clone)]
 struct Decoded {
     arrays: Arc<[ArrayRef]>,
-    /// Their type, if they are decimals that are kept narrow.
-    narrowed_from: Option<DataType>,
     /// Keeps the address in the key from being reused, and tells when the column is gone.
     identity: Weak<()>,
-}
-
-/// Once one part in so many of the cache is in use, room counts for more than the time to widen decimals.
-const CROWDED_SHARE: u64 = 3;
-
-/// Widening a chunk is little beside a scan of it, and much beside taking a few rows.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Use {
-    Scan,
-    Rows,
 }
 
 pub(crate) struct Cache(Option<moka::sync::Cache<Key, Decoded>>);
@@ -48,64 +35,32 @@ impl Cache {
         }))
     }
 
-    pub fn get(
-        &self,
-        identity: &Arc<()>,
-        chunk: (ColumnId, usize),
-        usage: Use,
-    ) -> Option<Arc<[ArrayRef]>> {
-        let decoded = self.0.as_ref()?.get(&key(identity, chunk))?;
-        let Some(decimal) = &decoded.narrowed_from else {
-            if let Some(narrow) = self.narrow_form(&decoded, usage) {
-                self.keep(key(identity, chunk), narrow);
-            }
-            return Some(decoded.arrays);
-        };
-        let arrays = widened(&decoded.arrays, decimal);
-        if usage == Use::Rows {
-            self.insert(identity, chunk, arrays.clone(), usage);
-        }
-        Some(arrays)
-    }
-
-    fn narrow_form(&self, wide: &Decoded, usage: Use) -> Option<Decoded> {
-        let cache = self.0.as_ref().filter(|_| usage == Use::Scan)?;
-        let is_crowded = cache.weighted_size() > cache.policy().max_capacity()? / CROWDED_SHARE;
-        Some(Decoded {
-            arrays: is_crowded.then(|| narrowed(&wide.arrays))??,
-            narrowed_from: Some(wide.arrays.first()?.data_type().clone()),
-            identity: wide.identity.clone(),
-        })
+    pub fn get(&self, identity: &Arc<()>, chunk: (ColumnId, usize)) -> Option<Arc<[ArrayRef]>> {
+        Some(self.0.as_ref()?.get(&key(identity, chunk))?.arrays)
     }
 
     pub fn contains(&self, identity: &Arc<()>, chunk: (ColumnId, usize)) -> bool {
         (self.0.as_ref()).is_some_and(|cache| cache.contains_key(&key(identity, chunk)))
     }
 
+    /// Gives the arrays back as it keeps them.
     pub fn insert(
         &self,
         identity: &Arc<()>,
         chunk: (ColumnId, usize),
-        arrays: Arc<[ArrayRef]>,
-        usage: Use,
-    ) {
-        let wide = Decoded {
-            arrays,
-            narrowed_from: None,
+        arrays: &[ArrayRef],
+    ) -> Arc<[ArrayRef]> {
+        let Some(cache) = &self.0 else {
+            return arrays.into();
+        };
+        let decoded = Decoded {
+            arrays: arrays.iter().map(narrowed).collect(),
             identity: Arc::downgrade(identity),
         };
-        self.keep(
-            key(identity, chunk),
-            self.narrow_form(&wide, usage).unwrap_or(wide),
-        );
-    }
-
-    fn keep(&self, key: Key, decoded: Decoded) {
-        if let Some(cache) = &self.0 {
-            cache.insert(key, decoded);
-            // Entries are large, and moka would otherwise evict only after dozens of them.
-            cache.run_pending_tasks();
-        }
+        cache.insert(key(identity, chunk), decoded.clone());
+        // Entries are large, and moka would otherwise evict only after dozens of them.
+        cache.run_pending_tasks();
+        decoded.arrays
     }
 
     /// Frees the arrays of columns that no snapshot has any more.

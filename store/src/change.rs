@@ -138,8 +138,8 @@ impl Snapshot {
     pub(crate) fn apply(&mut self, change: &Change) -> Result<()> {
         match change {
             Change::Define(id, definition) => {
-                let table = self.tables.entry(*id).or_insert_with(|| {
-                    Arc::new(Table {
+                if !self.tables.contains_key(id) {
+                    let table = Table {
                         id: *id,
                         definition: definition.clone(),
                         layout: Arc::new(Layout {
@@ -151,31 +151,34 @@ impl Snapshot {
                         clock: i64::MIN,
                         writes: 0,
                         version: 0,
-                    })
-                });
-                let table = Arc::make_mut(table);
+                    };
+                    self.tables.insert_mut(*id, Arc::new(table));
+                }
+                let table = Arc::make_mut(self.tables.get_mut(id).expect("it is there now"));
                 if table.definition.column_ids() != definition.column_ids() {
                     table.layout = Arc::new(table.layout.redefined(&table.definition, definition));
                 }
-                table.definition = definition.clone();
+                let former = std::mem::replace(&mut table.definition, definition.clone());
                 let names = Arc::make_mut(&mut self.names);
-                names.retain(|_, relation| *relation != Relation::Table(*id));
-                names.insert(definition.name.as_str().into(), Relation::Table(*id));
+                if names.get(former.name.as_str()) == Some(&Relation::Table(*id)) {
+                    names.remove_mut(former.name.as_str());
+                }
+                names.insert_mut(definition.name.as_str().into(), Relation::Table(*id));
                 self.next_table = self.next_table.max(id + 1);
             }
             Change::Drop(id) => {
-                let table = self
-                    .tables
-                    .remove(id)
-                    .ok_or_else(|| inconsistent("a table"))?;
-                Arc::make_mut(&mut self.names).remove(table.definition.name.as_str());
+                let table = self.tables.get(id).ok_or_else(|| inconsistent("a table"))?;
+                Arc::make_mut(&mut self.names).remove_mut(table.definition.name.as_str());
+                self.tables.remove_mut(id);
             }
             Change::View(name, view) => {
                 let names = Arc::make_mut(&mut self.names);
                 match view {
-                    Some(view) => names.insert(name.as_str().into(), Relation::View(view.clone())),
-                    None => names.remove(name.as_str()),
-                };
+                    Some(view) => {
+                        names.insert_mut(name.as_str().into(), Relation::View(view.clone()))
+                    }
+                    None => _ = names.remove_mut(name.as_str()),
+                }
             }
             Change::Table(id, change) => {
                 let table = self.tables.get_mut(id);

@@ -70,8 +70,11 @@ impl Indexes {
 
     pub fn remove(&self, table: TableId) {
         self.built.lock().remove(&table);
-        self.claim(table, 0);
-        self.claims.lock().0.remove(&table);
+        let (each, sum) = &mut *self.claims.lock();
+        if let Some(bytes) = each.remove(&table) {
+            *sum -= bytes;
+            self.meter.iter().for_each(|meter| meter.set(*sum));
+        }
     }
 
     pub fn clear(&self) {

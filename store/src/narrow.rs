@@ -1,68 +1,94 @@
-//! Decimals in fewer bytes than Arrow's 16, for the cache. Widening them costs a tenth of what decoding does.
+//! Decimals as their digits, in 4 or 8 bytes and not Arrow's 16. The cache keeps them so, and scans can work on them so.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray};
-use arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, Int32Type, Int64Type};
+use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array};
+use arrow::datatypes::{DataType, Decimal128Type, Int32Type, Int64Type};
 
-/// The digits as integers, if the arrays are of decimals that all fit in those.
-pub(crate) fn narrowed(arrays: &[ArrayRef]) -> Option<Arc<[ArrayRef]>> {
-    let narrow = |array: &ArrayRef| {
-        let decimals = array.as_primitive_opt::<Decimal128Type>()?;
-        let magnitudes = decimals.values().iter().map(|digits| digits.unsigned_abs());
-        Some(
-            match magnitudes
-                .fold(0, |bits, magnitude| bits | magnitude)
-                .bit_width()
-            {
-                ..32 => {
-                    Arc::new(decimals.unary::<_, Int32Type>(|digits| digits as i32)) as ArrayRef
-                }
-                32..64 => Arc::new(decimals.unary::<_, Int64Type>(|digits| digits as i64)),
-                _ => return None,
-            },
-        )
-    };
-    arrays.iter().map(narrow).collect()
+/// How a reader takes decimals.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Decimals {
+    Wide,
+    /// Any array may be of `Int32` or `Int64` instead.
+    MaybeNarrow,
 }
 
-pub(crate) fn widened(arrays: &[ArrayRef], decimal: &DataType) -> Arc<[ArrayRef]> {
-    fn wide<T: ArrowPrimitiveType<Native: Into<i128>>>(
-        array: &dyn Array,
-    ) -> PrimitiveArray<Decimal128Type> {
-        array.as_primitive::<T>().unary(Into::into)
-    }
-    let widen = |array: &ArrayRef| {
-        let decimals = match array.data_type() {
-            DataType::Int32 => wide::<Int32Type>(array),
-            _ => wide::<Int64Type>(array),
+impl Decimals {
+    /// `arrays` are of a column of `data_type`, as the cache has them.
+    pub fn given(self, arrays: Arc<[ArrayRef]>, data_type: &DataType) -> Arc<[ArrayRef]> {
+        if self == Self::MaybeNarrow || !is_decimal(data_type) {
+            return arrays;
+        }
+        let widen = |array: &ArrayRef| -> ArrayRef {
+            let decimals: Decimal128Array = match array.data_type() {
+                DataType::Int32 => array.as_primitive::<Int32Type>().unary(Into::into),
+                DataType::Int64 => array.as_primitive::<Int64Type>().unary(Into::into),
+                _ => return array.clone(),
+            };
+            Arc::new(decimals.with_data_type(data_type.clone()))
         };
-        Arc::new(decimals.with_data_type(decimal.clone())) as ArrayRef
+        arrays.iter().map(widen).collect()
+    }
+}
+
+pub(crate) fn is_decimal(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Decimal128(..))
+}
+
+/// The digits as integers, if the array is of decimals that all fit in those.
+pub(crate) fn narrowed(array: &ArrayRef) -> ArrayRef {
+    let Some(decimals) = array.as_primitive_opt::<Decimal128Type>() else {
+        return array.clone();
     };
-    arrays.iter().map(widen).collect()
+    let magnitudes = decimals.values().iter().map(|digits| digits.unsigned_abs());
+    match magnitudes.fold(0, |bits, one| bits | one).bit_width() {
+        ..32 => Arc::new(decimals.unary::<_, Int32Type>(|digits| digits as i32)),
+        32..64 => Arc::new(decimals.unary::<_, Int64Type>(|digits| digits as i64)),
+        _ => array.clone(),
+    }
+}
+
+/// Arrow's `interleave`, for decimals of any mix of widths.
+pub(crate) fn interleaved(
+    arrays: &[&dyn Array],
+    places: &[(usize, usize)],
+    decimal: &DataType,
+) -> ArrayRef {
+    let digits = |&(array, row): &(usize, usize)| {
+        let array = arrays[array];
+        array.is_valid(row).then(|| match array.data_type() {
+            DataType::Int32 => i128::from(array.as_primitive::<Int32Type>().value(row)),
+            DataType::Int64 => i128::from(array.as_primitive::<Int64Type>().value(row)),
+            _ => array.as_primitive::<Decimal128Type>().value(row),
+        })
+    };
+    let decimals: Decimal128Array = places.iter().map(digits).collect();
+    Arc::new(decimals.with_data_type(decimal.clone()))
 }
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::Decimal128Array;
+    use arrow::compute::interleave;
+    use itertools::Itertools;
 
     use super::*;
 
     #[test]
     fn decimals_come_back_as_they_were() {
-        for (most, bytes) in [
-            (i32::MAX.into(), Some(4)),
-            (1 << 31, Some(8)),
-            (1 << 63, None),
-        ] {
+        let decimal = DataType::Decimal128(30, 2);
+        let wide = [i32::MAX.into(), 1 << 31, 1 << 63].map(|most: i128| {
             let decimals = Decimal128Array::from(vec![Some(-most), None, Some(most), Some(-1)]);
-            let arrays = [Arc::new(decimals.with_precision_and_scale(30, 2).unwrap()) as ArrayRef];
-            let narrow = narrowed(&arrays);
-            let width = narrow
-                .as_ref()
-                .and_then(|all| all[0].data_type().primitive_width());
-            assert_eq!(width, bytes);
-            assert!(narrow.is_none_or(|all| *widened(&all, arrays[0].data_type()) == arrays));
-        }
+            Arc::new(decimals.with_data_type(decimal.clone())) as ArrayRef
+        });
+        let narrow = wide.each_ref().map(narrowed);
+        let widths = narrow.each_ref().map(|a| a.data_type().primitive_width());
+        assert_eq!(widths, [4, 8, 16].map(Some));
+        assert_eq!(*Decimals::Wide.given(narrow.clone().into(), &decimal), wide);
+
+        let places = (0..3).cartesian_product((0..4).rev()).collect_vec();
+        assert_eq!(
+            &interleaved(&narrow.each_ref().map(Arc::as_ref), &places, &decimal),
+            &interleave(&wide.each_ref().map(Arc::as_ref), &places).unwrap()
+        );
     }
 }

@@ -13,10 +13,10 @@ use itertools::Itertools;
 use parking_lot::RwLock;
 use tokio::sync::OnceCell;
 
-use crate::cache::Use;
 use crate::format::chunk::{self, EncodedChunk};
 use crate::format::file::{EncodedColumn, StoredColumn};
 use crate::keys::KeyIndex;
+use crate::narrow::{self, Decimals};
 use crate::options::BATCH_ROWS;
 use crate::store::Shared;
 use crate::table::Expiry;
@@ -131,7 +131,7 @@ impl TableReader {
             segment,
             columns: columns.to_vec(),
             row_groups,
-            usage: Use::Scan,
+            decimals: Decimals::Wide,
             requests: OnceLock::new(),
         }
     }
@@ -211,8 +211,8 @@ impl TableReader {
                 rest = &rest[rest.partition_point(|a| (a.position() as usize) < start + rows)..];
                 row_groups.push(index);
             }
-            let mut reader = self.reader_of(segment.clone(), columns, row_groups.clone());
-            reader.usage = Use::Rows;
+            let reader = self.reader_of(segment.clone(), columns, row_groups.clone());
+            let reader = reader.with_narrow_decimals();
             for index in row_groups {
                 let arrays = reader.arrays(index, columns).await?;
                 pieces.extend(split(segment, index, &arrays));
@@ -224,9 +224,15 @@ impl TableReader {
                 (piece, (address.0 - pieces[piece].first.0) as usize)
             })
             .collect();
-        let taken = (0..columns.len()).map(|column| {
+        let taken = columns.iter().enumerate().map(|(column, &id)| {
             let arrays = pieces.iter().map(|piece| piece.columns[column].as_ref());
-            interleave(&arrays.collect::<Vec<&dyn Array>>(), &places)
+            let arrays: Vec<&dyn Array> = arrays.collect();
+            match &self.table.definition.column(id).data_type {
+                decimal if narrow::is_decimal(decimal) => {
+                    Ok(narrow::interleaved(&arrays, &places, decimal))
+                }
+                _ => interleave(&arrays, &places),
+            }
         });
         Ok(taken.try_collect()?)
     }
@@ -242,7 +248,7 @@ pub struct SegmentReader {
     segment: Segment,
     columns: Vec<ColumnId>,
     row_groups: Vec<usize>,
-    usage: Use,
+    decimals: Decimals,
     requests: OnceLock<Vec<Request>>,
 }
 
@@ -253,6 +259,12 @@ struct Request {
 }
 
 impl SegmentReader {
+    /// Lets any piece have a decimal column as its digits, in `Int32` or `Int64`.
+    pub fn with_narrow_decimals(mut self) -> Self {
+        self.decimals = Decimals::MaybeNarrow;
+        self
+    }
+
     /// Reads one of the row groups.
     pub async fn read(&self, row_group: usize) -> Result<Vec<Piece>> {
         let (Some(time), Some(horizon)) =
@@ -299,7 +311,7 @@ impl SegmentReader {
     }
 
     async fn column(&self, id: ColumnId, row_group: usize) -> Result<Arc<[ArrayRef]>> {
-        if let Some(arrays) = self.held(id, row_group).await? {
+        if let Some(arrays) = self.held(id, row_group, self.decimals).await? {
             return Ok(arrays);
         }
         // The column is newer than the segment.
@@ -312,12 +324,10 @@ impl SegmentReader {
             .segment
             .files()
             .and_then(|files| Some(&files.column(source.id)?.1.identity));
-        if let Some(arrays) =
-            identity.and_then(|identity| cache.get(identity, (id, row_group), self.usage))
-        {
-            return Ok(arrays);
+        if let Some(arrays) = identity.and_then(|identity| cache.get(identity, (id, row_group))) {
+            return Ok(self.decimals.given(arrays, &column.data_type));
         }
-        let mut arrays = match self.held(source.id, row_group).await? {
+        let mut arrays = match self.held(source.id, row_group, Decimals::Wide).await? {
             Some(arrays) => arrays,
             None => {
                 let (_, rows) = self.segment.row_group(row_group);
@@ -334,9 +344,9 @@ impl SegmentReader {
                 .map(|values| column.cast(values))
                 .try_collect()?;
         }
-        identity.inspect(|identity| {
-            cache.insert(identity, (id, row_group), arrays.clone(), self.usage)
-        });
+        if let Some(identity) = identity {
+            cache.insert(identity, (id, row_group), &arrays);
+        }
         Ok(arrays)
     }
 
@@ -351,7 +361,12 @@ impl SegmentReader {
     }
 
     /// `None` if the segment does not have the column.
-    async fn held(&self, id: ColumnId, row_group: usize) -> Result<Option<Arc<[ArrayRef]>>> {
+    async fn held(
+        &self,
+        id: ColumnId,
+        row_group: usize,
+        decimals: Decimals,
+    ) -> Result<Option<Arc<[ArrayRef]>>> {
         let files = match &self.segment.rows {
             Rows::Tail(tail) => {
                 return Ok(tail
@@ -364,8 +379,8 @@ impl SegmentReader {
             return Ok(None);
         };
         let cache = &self.source.shared.cache;
-        if let Some(arrays) = cache.get(&column.identity, (id, row_group), self.usage) {
-            return Ok(Some(arrays));
+        if let Some(arrays) = cache.get(&column.identity, (id, row_group)) {
+            return Ok(Some(decimals.given(arrays, &column.data_type)));
         }
         let requests = self.requests.get_or_init(|| {
             let wanted = self
@@ -380,16 +395,13 @@ impl SegmentReader {
         });
         let encoded = self.fetch(requests, &file.path, column, row_group).await?;
         let rows = files.row_groups[row_group] as usize;
-        let arrays: Arc<[ArrayRef]> = chunk::decode(id, &column.data_type, encoded, rows)
-            .map_err(|cause| self.damaged(&file.path, cause))?
-            .into();
-        cache.insert(
-            &column.identity,
-            (id, row_group),
-            arrays.clone(),
-            self.usage,
-        );
-        Ok(Some(arrays))
+        let arrays = chunk::decode(id, &column.data_type, encoded, rows)
+            .map_err(|cause| self.damaged(&file.path, cause))?;
+        let kept = cache.insert(&column.identity, (id, row_group), &arrays);
+        Ok(Some(match decimals {
+            Decimals::Wide => arrays.into(),
+            Decimals::MaybeNarrow => kept,
+        }))
     }
 
     /// The reader's columns as they are stored, for copying to another file.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+use rpds::RedBlackTreeMapSync;
 use serde::{Deserialize, Serialize};
 
 use crate::{ColumnId, Migration, Table, TableId};
@@ -56,9 +57,9 @@ pub(crate) enum Relation {
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub(crate) commit: u64,
-    /// Apart from `tables`, so that a commit of rows does not copy names.
-    pub(crate) names: Arc<BTreeMap<Arc<str>, Relation>>,
-    pub(crate) tables: BTreeMap<TableId, Arc<Table>>,
+    /// The same `Arc` until something is created, dropped or redefined. Both maps share what a commit leaves alone.
+    pub(crate) names: Arc<RedBlackTreeMapSync<Arc<str>, Relation>>,
+    pub(crate) tables: RedBlackTreeMapSync<TableId, Arc<Table>>,
     pub(crate) next_table: TableId,
     pub(crate) migrations: Arc<Vec<Arc<Migration>>>,
 }

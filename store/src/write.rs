@@ -206,8 +206,7 @@ impl ColumnEncoder {
             (self.target.shared.cache).insert(
                 &column.identity,
                 (column.id, self.row_groups),
-                arrays.clone(),
-                crate::cache::Use::Scan,
+                arrays,
             );
         }
         self.row_groups += 1;

@@ -10,7 +10,7 @@ async fn every_format_gives_back_what_was_copied_to_it() {
     let columns =
         "\"Id\" BIGINT, x DOUBLE, note TEXT, at TIMESTAMP, price DECIMAL(20, 2), tags TEXT[]";
     run(&mut session, &format!("CREATE TABLE t ({columns})")).await;
-    let rows = "(1, 0.1, 'a, \"b\"\né', '2024-03-01 08:00:10.25', 12.30, ['p', 'q']), (2, NULL, '007', NULL, NULL, NULL)";
+    let rows = "(1, 0.1, 'a, \"b\"\né', '2024-03-01 08:00:10.25', 12.30, ['p', 'q']), (2, NULL, '007', NULL, NULL, NULL), (3, NULL, '', NULL, NULL, NULL), (4, 1, NULL, NULL, NULL, NULL)";
     run(&mut session, &format!("INSERT INTO t VALUES {rows}")).await;
     let expected = run(&mut session, "FROM t").await;
     for name in [
@@ -23,7 +23,7 @@ async fn every_format_gives_back_what_was_copied_to_it() {
     ] {
         let file = folder.name(name);
         let copied = session.sql(&format!("COPY t TO {file}")).await.unwrap();
-        assert_eq!(copied.rows_affected(), Some(2));
+        assert_eq!(copied.rows_affected(), Some(4));
         run(
             &mut session,
             &format!("CREATE OR REPLACE TABLE back ({columns})"),
@@ -163,6 +163,20 @@ async fn a_failed_export_leaves_the_old_file() {
         fs::read_to_string(folder.0.path().join("out.csv")).unwrap(),
         "old"
     );
+}
+
+#[tokio::test]
+async fn empty_quotes_are_a_string_unless_every_value_has_quotes() {
+    let (folder, mut session) = Folder::new().await;
+    for (contents, options, expected) in [
+        ("n,s\n1,\"\"\n\"\",\n", "", "1 0\nNULL NULL"),
+        ("n,s\n1,\"\"\n", ", nullstr => ''", "1 NULL"),
+        ("n,s\n\"1\",\"\"\n\"\",\"a\"\n", "", "1 NULL\nNULL 1"),
+    ] {
+        let file = folder.write("a.csv", contents);
+        let query = format!("SELECT n, length(s) FROM read_csv({file}{options})");
+        assert_eq!(run(&mut session, &query).await, expected, "{contents}");
+    }
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use terrane::arrow::array::{ArrayRef, Float64Array, RecordBatch, StructArray};
+use terrane::arrow::array::{ArrayRef, BinaryArray, Float64Array, RecordBatch, StructArray};
 use terrane::datafusion::parquet::arrow::ArrowWriter;
 use terrane::datafusion::parquet::file::metadata::KeyValue;
 use terrane::spatial::SpatialType;
@@ -111,6 +111,32 @@ async fn natively_encoded_geoparquet_is_read_and_upserted() {
         fixture::cells(&rows.collect().await.unwrap()),
         [["POINT(1 2)"], ["POINT(3 4)"]]
     );
+}
+
+#[tokio::test]
+async fn a_point_in_geoparquet_is_the_same_in_either_byte_order() {
+    let (folder, mut session) = Folder::new().await;
+    let big = [
+        &[0, 0, 0, 0, 1][..],
+        &1_f64.to_be_bytes(),
+        &2_f64.to_be_bytes(),
+    ]
+    .concat();
+    let little = [
+        &[1, 1, 0, 0, 0][..],
+        &1_f64.to_le_bytes(),
+        &2_f64.to_le_bytes(),
+    ]
+    .concat();
+    let points: ArrayRef = Arc::new(BinaryArray::from_iter_values([big, little]));
+    let batch = RecordBatch::try_from_iter([("g", points)]).unwrap();
+    let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+    writer.write(&batch).unwrap();
+    let described = r#"{"columns": {"g": {"encoding": "WKB"}}}"#.to_owned();
+    writer.append_key_value_metadata(KeyValue::new("geo".into(), described));
+    let name = folder.write("mixed.parquet", writer.into_inner().unwrap());
+    let query = format!("SELECT DISTINCT g, ST_SRID(g) FROM {name}");
+    assert_eq!(run(&mut session, &query).await, "POINT(1 2) 4326");
 }
 
 #[tokio::test]

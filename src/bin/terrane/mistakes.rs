@@ -60,6 +60,8 @@ pub fn point_at(error: &terrane::Error, sql: &str, known: &Vocabulary) -> Option
         kind @ (ErrorKind::UndefinedColumn
         | ErrorKind::UndefinedTable
         | ErrorKind::Invalid
+        | ErrorKind::Grouping
+        | ErrorKind::UndefinedFunction
         | ErrorKind::Unsupported) => {
             let place = name_place(&message, sql)?;
             let name = sql[place.clone()].trim_matches('"');

@@ -24,21 +24,44 @@ pub(super) fn changed() -> Error {
     ErrorKind::BadFile.because("a file changed while it was read")
 }
 
-/// `fields` are rows of `width`, one after another. `wanted` has the place and the reading of each column of `schema`.
+/// How a column is made from the rows.
+pub(super) struct Wanted {
+    pub place: usize,
+    pub reading: Reading,
+    pub has_empty_strings: bool,
+}
+
+impl Wanted {
+    #[inline]
+    fn value<'a>(&self, row: &[Field<'a>], spellings: &Spellings) -> Option<Field<'a>> {
+        let value = row[self.place];
+        let is_empty_string = || value.is_quoted && value.raw.is_empty() && !is_all_null(row);
+        (!spellings.is_null(value.raw) || self.has_empty_strings && is_empty_string())
+            .then_some(value)
+    }
+}
+
+/// Such a row starts with `""` only so as not to be blank.
+fn is_all_null(row: &[Field]) -> bool {
+    row[0].raw.is_empty()
+        && row[1..]
+            .iter()
+            .all(|field| field.raw.is_empty() && !field.is_quoted)
+}
+
+/// `fields` are rows of `width`, one after another. `wanted` has an item for each column of `schema`.
 pub(super) fn batch(
     (fields, width): (&[Field], usize),
-    wanted: impl Iterator<Item = (usize, Reading)>,
+    wanted: impl Iterator<Item = Wanted>,
     schema: &SchemaRef,
     spellings: &Spellings,
 ) -> Result<RecordBatch> {
-    let columns = wanted
-        .zip(schema.fields())
-        .map(|((place, reading), field)| {
-            let values = fields.chunks_exact(width).map(|row| row[place]);
-            let values =
-                values.map(|value| Some(value).filter(|value| !spellings.is_null(value.raw)));
-            column(values, reading, field.data_type(), spellings).ok_or_else(changed)
-        });
+    let columns = wanted.zip(schema.fields()).map(|(wanted, field)| {
+        let values = fields
+            .chunks_exact(width)
+            .map(|row| wanted.value(row, spellings));
+        column(values, wanted.reading, field.data_type(), spellings).ok_or_else(changed)
+    });
     let options = RecordBatchOptions::new().with_row_count(Some(fields.len() / width));
     let batch = RecordBatch::try_new_with_options(schema.clone(), columns.try_collect()?, &options);
     Ok(batch?)

@@ -23,6 +23,8 @@ pub(super) struct Table {
     pub first_line: usize,
     /// Whether that row was found below a title, which only a header is.
     pub is_titled: bool,
+    /// Whether `""` is the empty string. From a writer that quotes every value, it is no value.
+    pub has_empty_strings: bool,
     pub chunks: Chunks<Dialect>,
 }
 
@@ -30,6 +32,7 @@ struct Row {
     cells: Vec<String>,
     start: usize,
     follows_blank: bool,
+    has_needless_quotes: bool,
 }
 
 pub(super) fn find_table(mut text: Reader, options: &FileOptions) -> Result<Table> {
@@ -105,6 +108,8 @@ pub(super) fn find_table(mut text: Reader, options: &FileOptions) -> Result<Tabl
         first,
         first_line,
         is_titled: titles > 0,
+        has_empty_strings: options.null.as_deref() != Some("")
+            && !rows.iter().any(|row| row.has_needless_quotes),
         chunks,
     })
 }
@@ -122,6 +127,7 @@ fn first_rows(text: &str, dialect: Dialect) -> Vec<Row> {
         let end = rows.at;
         rows.read(&mut fields).ok().filter(|&count| count > 0)?;
         Some(Row {
+            has_needless_quotes: fields.iter().any(|field| field.has_needless_quotes()),
             cells: fields.drain(..).map(|field| field.raw.into()).collect(),
             start: rows.start,
             follows_blank: rows.start > end,

@@ -34,15 +34,24 @@ use crate::{Result, types};
 /// How many fields are split before they are typed or converted, so that they stay in the processor's cache.
 const FIELDS_AT_ONCE: usize = 1 << 16;
 
+/// What the first pass found of one file.
+#[derive(Clone, Copy, Debug)]
+struct Habits {
+    header_rows: usize,
+    has_totals: bool,
+    has_empty_strings: bool,
+}
+
 #[derive(Debug)]
 struct Files {
-    /// Each with how many rows its header has, and whether it has rows of totals.
-    sources: Vec<(Source, usize, bool)>,
+    sources: Vec<(Source, Habits)>,
     options: FileOptions,
     spellings: Spellings,
     threads: usize,
     /// One for each field of a row.
     readings: Vec<Reading>,
+    /// The places of the columns that are text, and will stay so.
+    texts: Vec<usize>,
 }
 
 /// The files as a table, and whether its columns have names. With `stored`, they are a source for those columns.
@@ -58,6 +67,7 @@ pub(super) async fn table(
         spellings: Spellings::new(options),
         threads,
         readings: Vec::new(),
+        texts: Vec::new(),
     };
     let (mut header, mut seen, mut delimiter) = (None, Vec::new(), options.usual_delimiter);
     for source in sources {
@@ -74,6 +84,7 @@ pub(super) async fn table(
             );
         }
         delimiter = table.chunks.cutter.delimiter;
+        let has_empty_strings = table.has_empty_strings;
         let mut survey = files.survey(table).await?;
         let has_totals = survey.settle_totals();
         if has_totals {
@@ -105,8 +116,12 @@ pub(super) async fn table(
         } else {
             Seen::merge_all(&mut seen, &columns);
         }
-        let header_rows = usize::from(has_header) + usize::from(has_units);
-        files.sources.push((source, header_rows, has_totals));
+        let habits = Habits {
+            header_rows: usize::from(has_header) + usize::from(has_units),
+            has_totals,
+            has_empty_strings,
+        };
+        files.sources.push((source, habits));
     }
     if files.sources.is_empty() {
         let Some(stored) = stored else {
@@ -133,6 +148,13 @@ pub(super) async fn table(
             None => reading().map(|reading| (reading, reading.data_type()))?,
         };
         files.readings[place] = reading;
+        let target = targets.as_ref().and_then(|targets| targets.get(place));
+        if target
+            .map_or(&data_type, |column| &column.data_type)
+            .is_string()
+        {
+            files.texts.push(place);
+        }
         fields.push(Field::new(name, data_type, true));
     }
     let table = Streamed::table(files, Arc::new(Schema::new(fields)));
@@ -186,7 +208,7 @@ impl Files {
     fn batches(
         &self,
         mut rows: Rows,
-        has_totals: bool,
+        habits: Habits,
         places: &[usize],
         schema: &SchemaRef,
     ) -> Result<Vec<RecordBatch>> {
@@ -195,11 +217,17 @@ impl Files {
             let count = rows.read_table_row(&mut fields, width)?;
             if count != 0 && count != width {
                 return Err(convert::changed());
-            } else if count != 0 && has_totals && is_total(fields[fields.len() - width].raw) {
+            } else if count != 0 && habits.has_totals && is_total(fields[fields.len() - width].raw)
+            {
                 fields.truncate(fields.len() - width);
             }
             if count == 0 && !fields.is_empty() || fields.len() >= FIELDS_AT_ONCE {
-                let wanted = places.iter().map(|&place| (place, self.readings[place]));
+                let wanted = places.iter().map(|&place| convert::Wanted {
+                    place,
+                    reading: self.readings[place],
+                    has_empty_strings: habits.has_empty_strings
+                        && self.texts.binary_search(&place).is_ok(),
+                });
                 batches.push(convert::batch(
                     (&fields, width),
                     wanted,
@@ -220,21 +248,17 @@ impl Decode for Files {
         self: Arc<Self>,
         places: Arc<[usize]>,
         schema: SchemaRef,
-    ) -> BoxStream<'static, Result<RecordBatch>> {
-        let files =
-            stream::iter(self.sources.clone()).then(move |(source, header_rows, has_totals)| {
-                let (files, places, schema) = (self.clone(), places.clone(), schema.clone());
-                async move {
-                    let (chunks, converter) = (files.open(&source).await?.chunks, files.clone());
-                    let convert =
-                        move |_, rows: Rows| converter.batches(rows, has_totals, &places, &schema);
-                    Result::<_>::Ok(files.each_chunk(chunks, header_rows, convert))
-                }
-            });
-        let batches = files
-            .try_flatten()
-            .map_ok(|batches| stream::iter(batches).map(Ok));
-        batches.try_flatten().boxed()
+    ) -> BoxStream<'static, Result<Vec<RecordBatch>>> {
+        let files = stream::iter(self.sources.clone()).then(move |(source, habits)| {
+            let (files, places, schema) = (self.clone(), places.clone(), schema.clone());
+            async move {
+                let (chunks, converter) = (files.open(&source).await?.chunks, files.clone());
+                let convert =
+                    move |_, rows: Rows| converter.batches(rows, habits, &places, &schema);
+                Result::<_>::Ok(files.each_chunk(chunks, habits.header_rows, convert))
+            }
+        });
+        files.try_flatten().boxed()
     }
 }
 

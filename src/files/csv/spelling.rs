@@ -83,7 +83,7 @@ impl Spellings {
             date_format: options.date_format.clone(),
             timestamp_format: options.timestamp_format.clone(),
             is_all_text: options.is_all_text,
-            null: options.null.clone(),
+            null: options.null.clone().unwrap_or_default(),
         }
     }
 

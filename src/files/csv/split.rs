@@ -72,10 +72,16 @@ fn closing_quote(bytes: &[u8], opening: usize) -> Option<usize> {
 pub(super) struct Field<'a> {
     /// Quotes in it are still doubled, if it is quoted.
     pub raw: &'a str,
-    is_quoted: bool,
+    pub is_quoted: bool,
 }
 
 impl<'a> Field<'a> {
+    /// Whether it has quotes that a writer who gives them only where they are needed would have left out.
+    pub fn has_needless_quotes(self) -> bool {
+        let special = [',', ';', '|', '"', ' ', '\t', '\r', '\n'];
+        self.is_quoted && !self.raw.is_empty() && !self.raw.contains(special)
+    }
+
     pub fn text(self) -> Cow<'a, str> {
         match self.is_quoted && self.raw.contains('"') {
             true => self.raw.replace("\"\"", "\"").into(),

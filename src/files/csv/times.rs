@@ -39,7 +39,7 @@ pub(super) fn iso(value: &str) -> Option<Moment> {
     Some(Moment { micros, fits })
 }
 
-/// The commonest form, which Arrow's parser takes five times as long over.
+/// The commonest form, without the search for others that Arrow's parser makes.
 #[inline]
 fn to_the_second(value: &[u8]) -> Option<Moment> {
     let [

@@ -83,15 +83,13 @@ impl Decode for Files {
         self: Arc<Self>,
         _: Arc<[usize]>,
         schema: SchemaRef,
-    ) -> BoxStream<'static, Result<RecordBatch>> {
+    ) -> BoxStream<'static, Result<Vec<RecordBatch>>> {
         let chunks = stream::iter(self.sources.clone())
             .then(|source| async move { chunks(&source).await })
             .try_flatten();
         side_by_side(chunks, self.threads, Chunk::size, move |_, chunk| {
             batches(&chunk, &schema)
         })
-        .map_ok(|batches| stream::iter(batches).map(Ok))
-        .try_flatten()
         .boxed()
     }
 }

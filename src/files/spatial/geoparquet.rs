@@ -1,16 +1,16 @@
 //! GeoParquet: what a Parquet file's footer says of its geometries.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, Schema};
+use arrow::datatypes::{Field, FieldRef, Schema};
 use datafusion::catalog::TableProvider;
 use datafusion::common::{Column, TableReference};
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::logical_expr::{Cast, Expr, LogicalPlanBuilder};
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::basic::LogicalType;
-use datafusion::parquet::file::metadata::{FileMetaData, KeyValue};
+use datafusion::parquet::file::metadata::{FileMetaData, KeyValue, ParquetMetaData};
 use serde_json::{Map, Value, json};
 use terrane_spatial::{SpatialType, crs};
 
@@ -87,24 +87,46 @@ pub(in crate::files) fn spatial_fields(footer: &FileMetaData) -> Result<Vec<Fiel
     Ok(tagged.collect())
 }
 
-/// The table with its natively encoded columns as WKB, which is the only form that plans have.
-pub(in crate::files) fn as_wkb(table: Arc<dyn TableProvider>) -> Result<Arc<dyn TableProvider>> {
-    let schema = table.schema();
-    let native = |field: &Field| SpatialType::of(field).filter(|_| field.data_type().is_nested());
-    if !schema.fields().iter().any(|field| native(field).is_some()) {
+/// The columns that have a value which starts with a zero, as big-endian WKB does, by their statistics.
+pub(in crate::files) fn big_endian_columns(footer: &ParquetMetaData) -> impl Iterator<Item = &str> {
+    let chunks = footer.row_groups().iter().flat_map(|group| group.columns());
+    chunks.filter_map(|chunk| {
+        let least = chunk.statistics()?.min_bytes_opt()?;
+        least.starts_with(&[0]).then(|| chunk.column_descr().name())
+    })
+}
+
+/// A table of these fields with its geometries as little-endian WKB, which is the only form that plans have. `listing`
+/// makes the table of the files.
+pub(in crate::files) fn as_wkb(
+    fields: &[FieldRef],
+    big_endian: &HashSet<String>,
+    listing: impl FnOnce(Schema) -> Result<Arc<dyn TableProvider>>,
+) -> Result<Arc<dyn TableProvider>> {
+    let (mut read, mut columns) = (fields.to_vec(), Vec::new());
+    for field in &mut read {
+        let column = Expr::Column(Column::new_unqualified(field.name()));
+        let is_swapped = big_endian.contains(field.name()) && !field.data_type().is_nested();
+        let Some(found) =
+            SpatialType::of(field).filter(|_| is_swapped || field.data_type().is_nested())
+        else {
+            columns.push(column);
+            continue;
+        };
+        let cast = Cast::new_from_field(Box::new(column), Arc::new(found.field("")));
+        columns.push(Expr::Cast(cast).alias(field.name()));
+        // A cast leaves alone what is a geometry already, and writes plain bytes anew.
+        if is_swapped {
+            Arc::make_mut(field).metadata_mut().clear();
+        }
+    }
+    let table = listing(Schema::new(read))?;
+    if columns
+        .iter()
+        .all(|column| matches!(column, Expr::Column(_)))
+    {
         return Ok(table);
     }
-    let columns = schema.fields().iter().map(|field| {
-        let column = Expr::Column(Column::new_unqualified(field.name()));
-        match native(field) {
-            Some(found) => Expr::Cast(Cast::new_from_field(
-                Box::new(column),
-                Arc::new(found.field("")),
-            ))
-            .alias(field.name()),
-            None => column,
-        }
-    });
     let scan = LogicalPlanBuilder::scan(
         TableReference::bare("native"),
         provider_as_source(table),

@@ -16,9 +16,9 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::table::{Content, GroupTable, Shape};
-use crate::lazy::{LazyBatch, Picks};
+use crate::lazy::LazyBatch;
 use crate::operators::exec::Run;
-use crate::operators::keys::{Router, by_number, hashes};
+use crate::operators::keys::{Router, divided, hashes};
 
 /// A thread's own table is given up once it has this many bytes and is still growing by over this share of the rows.
 const OWN_BYTES: usize = 1 << 20;
@@ -182,14 +182,9 @@ impl Groups {
                     .map(|hash| (hash >> 32) as u32 % SPILLED_PARTS as u32),
             );
         }
-        let (starts, rows) = by_number(parts.into_iter(), SPILLED_PARTS);
-        let rows = Picks::from(rows);
-        for ((start, end), (file, _)) in starts.into_iter().tuple_windows().zip(spilled.iter()) {
-            for batch in states
-                .picked(&rows.slice(start as usize, (end - start) as usize))
-                .slices()
-            {
-                file.push_batch(
+        for (part, own) in divided(&states, parts.into_iter(), SPILLED_PARTS) {
+            for batch in own.slices() {
+                spilled[part].0.push_batch(
                     &terrane_store::compacted(&batch.gathered(&self.shape.schema)?)
                         .map_err(crate::Error::from)?,
                 )?;

@@ -3,9 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use datafusion::error::Result;
-use datafusion::execution::memory_pool::{
-    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
-};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
 use futures::TryStreamExt;
 
 use super::JoinRules;
@@ -13,7 +11,7 @@ use super::parts::Parts;
 use super::spilled::Spilled;
 use super::table::JoinTable;
 use crate::lazy::{LazyBatch, LazyStream, Settler};
-use crate::operators::exec::{Run, coalesced};
+use crate::operators::exec::{Run, coalesced, pool_bytes};
 
 /// What each row needs while the table is built, and each of its keys besides.
 const BUILDING_BYTES: usize = 48;
@@ -39,10 +37,7 @@ pub(super) struct Room {
 impl Room {
     pub fn new(rules: &JoinRules, run: &Run, sure_share: usize) -> Self {
         let pool = run.context.memory_pool().clone();
-        let limit = match pool.memory_limit() {
-            MemoryLimit::Finite(bytes) => bytes,
-            _ => usize::MAX,
-        };
+        let limit = pool_bytes(&*pool);
         Self {
             memory: Arc::new(MemoryConsumer::new("JoinExec").register(&pool)),
             pool,

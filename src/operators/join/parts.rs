@@ -15,9 +15,9 @@ use parking_lot::Mutex;
 use terrane_store::{batch_bytes, compacted};
 
 use super::table::RowKeys;
-use crate::lazy::{LazyBatch, LazyStream, Picks};
+use crate::lazy::{LazyBatch, LazyStream};
 use crate::operators::exec::Run;
-use crate::operators::keys::by_number;
+use crate::operators::keys::divided;
 
 pub(super) const PARTS: usize = 32;
 /// A part's rows wait until they are this large, since each write and read has a cost of its own.
@@ -54,19 +54,14 @@ impl Parts {
     }
 
     pub fn push(&self, batch: &LazyBatch, keys: &RowKeys) -> Result<()> {
-        let (starts, rows) = by_number(part_numbers(keys, batch.rows), PARTS);
-        let rows = Picks::from(rows);
-        for ((start, end), part) in starts.into_iter().tuple_windows().zip(&self.parts) {
-            if start < end {
-                let own = batch.picked(&rows.slice(start as usize, (end - start) as usize));
-                let own = own.gathered(self.manager.schema())?;
-                let own = compacted(&own).map_err(crate::Error::from)?;
-                let mut part = part.lock();
-                part.bytes += batch_bytes(&own) + own.num_rows();
-                part.waiting.push(own);
-                if part.bytes >= WRITE_BYTES {
-                    self.write(&mut part)?;
-                }
+        for (number, own) in divided(batch, part_numbers(keys, batch.rows), PARTS) {
+            let own = own.gathered(self.manager.schema())?;
+            let own = compacted(&own).map_err(crate::Error::from)?;
+            let mut part = self.parts[number].lock();
+            part.bytes += batch_bytes(&own) + own.num_rows();
+            part.waiting.push(own);
+            if part.bytes >= WRITE_BYTES {
+                self.write(&mut part)?;
             }
         }
         Ok(())

@@ -10,6 +10,23 @@ mod table;
 pub(super) use self::any_type::Keys;
 pub(super) use self::router::{Router, hashes};
 pub(super) use self::table::{IntegerKeys, MISSING};
+use crate::lazy::{LazyBatch, Picks};
+
+/// The batch's rows for each number that has any. The numbers are below `count`.
+pub(super) fn divided(
+    batch: &LazyBatch,
+    numbers: impl Iterator<Item = u32> + Clone,
+    count: usize,
+) -> Vec<(usize, LazyBatch)> {
+    let (starts, rows) = by_number(numbers, count);
+    let (rows, bounds) = (Picks::from(rows), starts.array_windows().enumerate());
+    let filled = bounds.filter(|(_, [start, end])| start < end);
+    let parts = filled.map(|(number, &[start, end])| {
+        let own = rows.slice(start as usize, (end - start) as usize);
+        (number, batch.picked(&own))
+    });
+    parts.collect()
+}
 
 /// Sorts rows by their numbers, which are below `count`. Returns where each number's rows start, with the end
 /// last, and the rows.

@@ -8,7 +8,7 @@ use datafusion::common::utils::normalize_float_zero;
 use datafusion::error::Result;
 use itertools::Itertools;
 
-use crate::lazy::{LazyBatch, LazyColumn, Picks, is_integral};
+use crate::lazy::{LazyBatch, LazyColumn, is_integral};
 
 const SAMPLED_ROWS: usize = 256;
 
@@ -117,21 +117,7 @@ impl Router {
             }
             _ => self.routes_of(column)?,
         };
-        let (starts, rows) =
-            super::by_number(routes.iter().map(|&route| route.into()), self.routes);
-        let rows = Picks::from(rows);
-        let parts = starts
-            .into_iter()
-            .tuple_windows()
-            .enumerate()
-            .filter(|(_, (start, end))| start < end);
-        Ok(parts
-            .map(|(route, (start, end))| {
-                (
-                    route,
-                    batch.picked(&rows.slice(start as usize, (end - start) as usize)),
-                )
-            })
-            .collect())
+        let numbers = routes.iter().map(|&route| route.into());
+        Ok(super::divided(batch, numbers, self.routes))
     }
 }

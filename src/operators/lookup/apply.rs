@@ -1,5 +1,6 @@
 //! Runs a correlated subquery once, for all the distinct values that the outer rows give it.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
@@ -9,7 +10,7 @@ use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{TaskContext, async_try_stream};
 use futures::{StreamExt, stream};
-use hashbrown::HashMap;
+use hashbrown::{DefaultHashBuilder, HashTable};
 use itertools::Itertools;
 
 use super::{NO_ROW, columns_at, converter, gather, paired, right_rows};
@@ -33,16 +34,20 @@ impl Apply {
     /// Also gives each left row's number in it.
     fn domain(&self, run: &Run, left: &[RecordBatch]) -> Result<(Domain, Vec<Vec<u32>>)> {
         let converter = converter(&run.inputs[0].schema(), &self.arguments)?;
-        let (mut known, mut distinct) =
-            (HashMap::<Vec<u8>, u32>::new(), converter.empty_rows(0, 0));
+        let (mut known, mut distinct) = (HashTable::<u32>::new(), converter.empty_rows(0, 0));
+        let hasher = DefaultHashBuilder::default();
         let mut numbers = Vec::new();
         for batch in left {
             let rows = converter.convert_columns(&columns_at(batch, &self.arguments))?;
             let of_batch = rows.iter().map(|row| {
-                *known.entry_ref(row.data()).or_insert_with(|| {
+                let of = |number: &u32| distinct.row(*number as usize);
+                let (is_same, hash_of) = (|n: &u32| of(n) == row, |n: &u32| hasher.hash_one(of(n)));
+                let entry = known.entry(hasher.hash_one(row), is_same, hash_of);
+                let number = entry.or_insert_with(|| {
                     distinct.push(row);
                     distinct.num_rows() as u32 - 1
-                })
+                });
+                *number.get()
             });
             numbers.push(of_batch.collect());
         }

@@ -12,7 +12,7 @@ use itertools::Itertools;
 use super::formulas::{named_as, place_of};
 use super::sideways::Sideways;
 use super::{Planner, partitions};
-use crate::operators::{Call, Group, OperatorExec, Plan, Total};
+use crate::operators::{Call, Formula, Group, OperatorExec, Plan, Total};
 use crate::optimizer::exact_sum::takes_digits;
 
 fn call_of(aggregate: &Expr) -> Option<&AggregateFunction> {
@@ -156,7 +156,7 @@ impl Planner<'_> {
                 .filter(|call| call.arguments.contains(&place))
                 .all(|call| takes_digits(call.function.fun(), &types[keys.len() + place]))
             {
-                formula.may_give_digits();
+                *formula = Formula::Digits(formula.clone().into());
             }
         }
         types.truncate(keys.len());

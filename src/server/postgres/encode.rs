@@ -12,6 +12,7 @@ use itertools::Itertools;
 use super::types::{Base, EPOCH_DAYS, EPOCH_MICROS, PgType};
 use super::wire::{Outbox, with_length};
 use crate::Result;
+use crate::error::refuse;
 use crate::types::{cast, formatter};
 
 /// One format stands for all columns, and none for text.
@@ -111,6 +112,8 @@ impl Column {
         let values = match base {
             _ if base.is_spatial() => Arc::new(terrane_spatial::as_ewkb(values, field)?),
             Base::Numeric => values.clone(),
+            // Text can spell those that are too large.
+            Base::Int8 if values.data_type() == &DataType::UInt64 => values.clone(),
             Base::Text if values.data_type().is_nested() => {
                 terrane_spatial::as_text(values, field)?
             }
@@ -325,6 +328,19 @@ fn binary(base: Base, values: &ArrayRef) -> Result<Writer<'_>> {
         }
         Base::Int2 => numbers::<Int16Type>(values, |value, out| out.put_i16(value)),
         Base::Int4 | Base::Oid => numbers::<Int32Type>(values, |value, out| out.put_i32(value)),
+        Base::Int8 if let Some(unsigned) = values.as_primitive_opt::<UInt64Type>() => {
+            Box::new(|row, out| {
+                let Ok(value) = unsigned.value(row).try_into() else {
+                    refuse!(
+                        OutOfRange,
+                        "{} is too large for a binary bigint; cast it to numeric",
+                        unsigned.value(row)
+                    );
+                };
+                out.put_i64(value);
+                Ok(())
+            })
+        }
         Base::Int8 => numbers::<Int64Type>(values, |value, out| out.put_i64(value)),
         Base::Float4 => numbers::<Float32Type>(values, |value, out| out.put_f32(value)),
         Base::Float8 => numbers::<Float64Type>(values, |value, out| out.put_f64(value)),

@@ -59,7 +59,7 @@ pub(crate) struct Convert {
     pub to: SpatialType,
     pub or_null: bool,
     /// Whether any SRID in the values is of no account to what follows, such as ST_SetSRID or ST_X.
-    pub is_renamed: bool,
+    pub ignores_srid: bool,
 }
 
 impl ScalarUDFImpl for Convert {
@@ -72,7 +72,7 @@ impl ScalarUDFImpl for Convert {
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         map_value(&call.args[0], |values| {
             let from = &call.arg_fields[0];
-            Ok(match self.is_renamed {
+            Ok(match self.ignores_srid {
                 true => self.to.convert(values, from, self.or_null)?.0,
                 false => self.to.convert_in_plan(values, from, self.or_null)?,
             })

@@ -206,7 +206,7 @@ impl Typing<'_> {
             true => ScalarUDF::from(Convert {
                 to,
                 or_null,
-                is_renamed: false,
+                ignores_srid: false,
             })
             .call(vec![value]),
             false if (from.is_geography, from.srid) == (to.is_geography, to.srid) => value,
@@ -446,7 +446,7 @@ fn let_any_srid_pass(value: &mut Expr) {
             Convert {
                 to,
                 or_null,
-                is_renamed: true,
+                ignores_srid: true,
             }
             .into(),
         );
