@@ -10,8 +10,7 @@ use terrane_sql::Spellings;
 
 use super::names::Names;
 use super::relations::Relation;
-use super::row_values::RowComparisons;
-use super::{counted_sets, misreadings, using};
+use super::{counted_sets, misreadings, row_values, using};
 use crate::error::refuse;
 use crate::{Error, Result, types};
 
@@ -28,7 +27,7 @@ pub(super) struct Normalizer<'a> {
     pub has_query: bool,
     pub has_unnest: bool,
     pub has_counted_sets: bool,
-    rows: RowComparisons,
+    has_rows: bool,
     depth: usize,
     tables: usize,
 }
@@ -43,14 +42,18 @@ impl<'a> Normalizer<'a> {
             has_query: false,
             has_unnest: false,
             has_counted_sets: false,
-            rows: RowComparisons::default(),
+            has_rows: false,
             depth: 0,
             tables: 0,
         }
     }
 
     pub fn run(&mut self, node: &mut impl VisitMut) -> Result<()> {
-        node.visit(self).break_value().map_or(Ok(()), Err)
+        match node.visit(self) {
+            ControlFlow::Break(error) => Err(error),
+            _ if self.has_rows => row_values::spell_out(node),
+            _ => Ok(()),
+        }
     }
 
     fn table(&mut self, table: &mut TableFactor) -> Result<()> {
@@ -120,8 +123,7 @@ impl VisitorMut for Normalizer<'_> {
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         self.names
             .make_unique(&mut select.projection, self.depth == 1);
-        let mut condition = select.selection.iter_mut();
-        flow(condition.try_for_each(|condition| self.rows.settle_condition(condition)))
+        ControlFlow::Continue(())
     }
 
     /// After its tables, so that files have their names.
@@ -166,13 +168,13 @@ impl VisitorMut for Normalizer<'_> {
             }
             _ => {}
         }
-        flow(self.rows.settle(expression))?;
+        self.has_rows |= row_values::is_row(expression);
         terrane_spatial::normalize_expression(expression);
         flow(misreadings::settle_expression(expression))
     }
 }
 
-fn flow(outcome: Result<()>) -> ControlFlow<Error> {
+pub(super) fn flow(outcome: Result<()>) -> ControlFlow<Error> {
     outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 

@@ -1,30 +1,68 @@
 //! Comparisons of rows, such as `(a, b) < (1, 2)`, as comparisons of their values. DataFusion would compare structs,
 //! in which NULL is a value like any other, and takes no row before `IN (SELECT …)`.
 
+use std::ops::ControlFlow;
+
 use itertools::Itertools;
 use sqlparser::ast::{
-    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Query, SetExpr,
-    TableAliasColumnDef, TableFactor, UnaryOperator, Value,
+    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectNamePart,
+    Query, Select, SetExpr, TableAliasColumnDef, TableFactor, UnaryOperator, Value, VisitMut,
+    VisitorMut,
 };
 
-use crate::Result;
+use super::normalize::flow;
 use crate::error::refuse;
+use crate::{Error, Result};
 
-const MOST_VALUES: usize = 64;
-/// Spelling out repeats some operands, which for comparisons inside each other would multiply.
+/// Spelling out repeats some operands, which for subqueries inside each other would multiply.
 const MOST_REPEATED_BYTES: usize = 4 << 20;
 /// For a longer list, DataFusion's set of structs is quicker than trying each row.
 const SHORT_LIST: usize = 64;
 
-/// Spells out those of one statement.
+pub(super) fn is_row(expression: &Expr) -> bool {
+    match expression {
+        Expr::Function(call) => {
+            matches!(&call.name.0[..], [ObjectNamePart::Identifier(name)] if name.value.eq_ignore_ascii_case("row"))
+        }
+        other => matches!(other, Expr::Tuple(_)),
+    }
+}
+
+/// Comes after the names in the rows are settled, since some rows move into subqueries.
+pub(super) fn spell_out(node: &mut impl VisitMut) -> Result<()> {
+    let outcome = node.visit(&mut RowComparisons::default());
+    outcome.break_value().map_or(Ok(()), Err)
+}
+
 #[derive(Default)]
-pub(super) struct RowComparisons {
+struct RowComparisons {
     repeated_bytes: usize,
+    /// How many rows the walk is inside.
+    depth: usize,
+}
+
+impl VisitorMut for RowComparisons {
+    type Break = Error;
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        let mut condition = select.selection.iter_mut();
+        flow(condition.try_for_each(|condition| self.settle_condition(condition)))
+    }
+
+    fn pre_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Error> {
+        self.depth += usize::from(is_row(expression));
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Error> {
+        self.depth -= usize::from(is_row(expression));
+        flow(self.settle(expression))
+    }
 }
 
 impl RowComparisons {
     /// A WHERE takes NULL as it does false, so an IN under only AND and OR needs no test for NULL.
-    pub fn settle_condition(&mut self, condition: &mut Expr) -> Result<()> {
+    fn settle_condition(&mut self, condition: &mut Expr) -> Result<()> {
         use BinaryOperator::{And, Or};
         let mut parts = vec![condition];
         while let Some(part) = parts.pop() {
@@ -36,7 +74,8 @@ impl RowComparisons {
                 } => {
                     if let Some(row) = values_of(expr) {
                         let width = row.len();
-                        let is_match = self.compare(row, &BinaryOperator::Eq, found_row(width))?;
+                        let is_match =
+                            self.compare(&row, &BinaryOperator::Eq, &found_row(width))?;
                         *part = exists(subquery, width, is_match);
                     }
                 }
@@ -45,12 +84,12 @@ impl RowComparisons {
                     list,
                     negated: false,
                 } if list.len() > SHORT_LIST => {
-                    if let Some(row) = values_of(expr) {
+                    if let Some(row) = values_of(expr)
+                        && let Some(structs) = list.iter().map(as_struct).collect()
+                        && let Some(sought) = as_struct(expr)
+                    {
                         self.repeat(expr, 1)?;
-                        **expr = Expr::Struct {
-                            values: row.clone(),
-                            fields: Vec::new(),
-                        };
+                        (**expr, *list) = (sought, structs);
                         let whole = std::mem::replace(part, Expr::value(Value::Null));
                         let known = row.into_iter().map(|value| Expr::IsNotNull(value.into()));
                         *part = joined(known.chain([whole]), And);
@@ -68,7 +107,7 @@ impl RowComparisons {
         Ok(())
     }
 
-    pub fn settle(&mut self, expression: &mut Expr) -> Result<()> {
+    fn settle(&mut self, expression: &mut Expr) -> Result<()> {
         use BinaryOperator::*;
         let (settled, is_negated) = match &*expression {
             Expr::BinaryOp {
@@ -78,7 +117,7 @@ impl RowComparisons {
             } if let Some(left) = values_of(left)
                 && let Some(right) = values_of(right) =>
             {
-                (self.compare(left, op, right)?, false)
+                (self.compare(&left, op, &right)?, false)
             }
             Expr::Between {
                 expr,
@@ -89,9 +128,9 @@ impl RowComparisons {
                 && let (Some(low), Some(high)) = (values_of(low), values_of(high)) =>
             {
                 self.repeat(expr, 1)?;
-                let above = self.compare(row.clone(), &GtEq, low)?;
+                let above = self.compare(&row, &GtEq, &low)?;
                 (
-                    binary(above, And, self.compare(row, &LtEq, high)?),
+                    binary(above, And, self.compare(&row, &LtEq, &high)?),
                     *negated,
                 )
             }
@@ -106,7 +145,7 @@ impl RowComparisons {
                 self.repeat(expr, others.len() - 1)?;
                 let tests = others
                     .into_iter()
-                    .map(|other| self.compare(row.clone(), &Eq, other));
+                    .map(|other| self.compare(&row, &Eq, &other));
                 (tests.process_results(|tests| joined(tests, Or))?, *negated)
             }
             Expr::InSubquery {
@@ -133,7 +172,7 @@ impl RowComparisons {
     fn among(&mut self, row: Vec<Expr>, subquery: &Query) -> Result<Expr> {
         use BinaryOperator::{And, Eq, Or};
         let (width, found) = (row.len(), found_row(row.len()));
-        let is_match = self.compare(row.clone(), &Eq, found.clone())?;
+        let is_match = self.compare(&row, &Eq, &found)?;
         let is_null = |value: &Expr| Expr::IsNull(value.clone().into());
         let doubts = [&row, &found].map(|side| {
             let has_null = joined(side.iter().map(is_null), Or);
@@ -147,7 +186,8 @@ impl RowComparisons {
         Ok(binary(exists(subquery, width, is_match), Or, doubt))
     }
 
-    fn compare(&mut self, left: Vec<Expr>, op: &BinaryOperator, right: Vec<Expr>) -> Result<Expr> {
+    /// A row inside one stays a struct, as in PostgreSQL. Halving keeps the tree shallow.
+    fn compare(&mut self, left: &[Expr], op: &BinaryOperator, right: &[Expr]) -> Result<Expr> {
         use BinaryOperator::*;
         if left.len() != right.len() {
             refuse!(
@@ -156,36 +196,27 @@ impl RowComparisons {
                 left.len(),
                 right.len()
             );
-        } else if left.len() > MOST_VALUES {
+        } else if self.depth > 0 {
             refuse!(
-                TooComplex,
-                "a row that is compared has at most {MOST_VALUES} values"
+                Unsupported,
+                "comparisons of rows inside a row are not supported"
             );
+        } else if let ([left], [right]) = (left, right) {
+            return Ok(binary(left.clone(), op.clone(), right.clone()));
         }
-        let mut pairs = left.into_iter().zip(right).rev();
-        let last = pairs.next().expect("a row has a value");
-        let mut rest = self.pair(last, op.clone())?;
-        for pair in pairs {
-            rest = match op {
-                Eq => binary(self.pair(pair, Eq)?, And, rest),
-                NotEq => binary(self.pair(pair, NotEq)?, Or, rest),
-                _ => {
-                    self.repeat(&pair.0, 1)?;
-                    self.repeat(&pair.1, 1)?;
-                    let strict = if matches!(op, Lt | LtEq) { Lt } else { Gt };
-                    let decided = self.pair(pair.clone(), strict)?;
-                    binary(decided, Or, binary(self.pair(pair, Eq)?, And, rest))
-                }
-            };
+        let [(left, left_rest), (right, right_rest)] =
+            [left, right].map(|row| row.split_at(row.len() / 2));
+        let rest = self.compare(left_rest, op, right_rest)?;
+        if *op == NotEq {
+            return Ok(binary(self.compare(left, op, right)?, Or, rest));
         }
-        Ok(rest)
-    }
-
-    /// The two may be rows themselves.
-    fn pair(&mut self, (left, right): (Expr, Expr), op: BinaryOperator) -> Result<Expr> {
-        let mut comparison = binary(left, op, right);
-        self.settle(&mut comparison)?;
-        Ok(comparison)
+        let by_rest = binary(self.compare(left, &Eq, right)?, And, rest);
+        if *op == Eq {
+            return Ok(by_rest);
+        }
+        (left.iter().chain(right)).try_for_each(|value| self.repeat(value, 1))?;
+        let strict = if matches!(op, Lt | LtEq) { Lt } else { Gt };
+        Ok(binary(self.compare(left, &strict, right)?, Or, by_rest))
     }
 
     fn repeat(&mut self, operand: &Expr, times: usize) -> Result<()> {
@@ -211,13 +242,22 @@ fn values_of(row: &Expr) -> Option<Vec<Expr>> {
         Expr::Tuple(values) => values.clone(),
         Expr::Function(call)
             if let FunctionArguments::List(list) = &call.args
-                && call.name.to_string().eq_ignore_ascii_case("row") =>
+                && is_row(row) =>
         {
             list.args.iter().map(value).collect::<Option<_>>()?
         }
         _ => return None,
     };
     (!values.is_empty()).then_some(values)
+}
+
+/// `None` if the row has a parameter, which in a struct would not get the type of its column.
+fn as_struct(row: &Expr) -> Option<Expr> {
+    let is_parameter = |value: &Expr| matches!(value, Expr::Value(literal) if matches!(literal.value, Value::Placeholder(_)));
+    Some(Expr::Struct {
+        values: values_of(row).filter(|values| !values.iter().any(is_parameter))?,
+        fields: Vec::new(),
+    })
 }
 
 fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {

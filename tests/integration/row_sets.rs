@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use itertools::Itertools;
 use rand::prelude::*;
-use terrane::Session;
+use terrane::{Database, Session};
 
 use crate::fixture::{self, refusal, run};
 
@@ -23,7 +23,7 @@ fn listed(rows: &[Row]) -> String {
 async fn tables() -> (Session, [Vec<Row>; 2]) {
     let mut session = fixture::small().open(":memory:").await.unwrap().session();
     let random = &mut StdRng::seed_from_u64(8);
-    let mut value = || random.random_bool(0.85).then(|| random.random_range(0..4));
+    let mut value = || random.random_bool(0.85).then(|| random.random_range(-1..3));
     let both = [200, 70].map(|count| (0..count).map(|_| [(); 3].map(|()| value())).collect_vec());
     for (table, rows) in ["l", "r"].iter().zip(&both) {
         let row = |(id, row): (usize, &Row)| format!("({id}, {})", row.map(spelled).join(", "));
@@ -99,11 +99,23 @@ async fn rows_compare_by_three_valued_logic() {
     }
 }
 
+/// Every pair of rows would be 900 million.
+#[tokio::test(flavor = "multi_thread")]
+async fn not_in_pairs_only_the_rows_that_have_a_null() {
+    let mut session = Database::open(":memory:").await.unwrap().session();
+    let create = "CREATE TABLE t AS SELECT nullif(i, 7) AS a, i % 2 AS b FROM range(30000) r(i)";
+    run(&mut session, create).await;
+    let query = "SELECT count(*) FROM t WHERE (a, b) NOT IN (SELECT a, b FROM t WHERE a >= 100)";
+    assert_eq!(run(&mut session, query).await, "99");
+    let plan = run(&mut session, &format!("EXPLAIN {query}")).await;
+    assert!(plan.contains("a IS NULL OR b IS NULL = true"), "{plan}");
+}
+
 #[tokio::test]
 async fn comparisons_of_rows_inside_each_other_are_refused_before_they_multiply() {
     let mut session = fixture::small().open(":memory:").await.unwrap().session();
-    let nested = (0..12).fold("true".to_owned(), |inner, _| {
-        format!("({inner}, 1) IN ({})", ["(true, 1)"; 60].join(", "))
+    let nested = (0..14).fold("true".to_owned(), |inner, _| {
+        format!("(1, true) NOT IN (SELECT 1, {inner})")
     });
     let error = refusal(&mut session, &format!("SELECT {nested}")).await;
     assert!(error.to_string().contains("comparisons of rows"), "{error}");

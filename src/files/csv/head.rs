@@ -127,7 +127,9 @@ fn first_rows(text: &str, dialect: Dialect) -> Vec<Row> {
         let end = rows.at;
         rows.read(&mut fields).ok().filter(|&count| count > 0)?;
         Some(Row {
-            has_needless_quotes: fields.iter().any(|field| field.has_needless_quotes()),
+            has_needless_quotes: fields
+                .iter()
+                .any(|field| field.has_needless_quotes(dialect)),
             cells: fields.drain(..).map(|field| field.raw.into()).collect(),
             start: rows.start,
             follows_blank: rows.start > end,

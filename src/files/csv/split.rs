@@ -77,9 +77,9 @@ pub(super) struct Field<'a> {
 
 impl<'a> Field<'a> {
     /// Whether it has quotes that a writer who gives them only where they are needed would have left out.
-    pub fn has_needless_quotes(self) -> bool {
-        let special = [',', ';', '|', '"', ' ', '\t', '\r', '\n'];
-        self.is_quoted && !self.raw.is_empty() && !self.raw.contains(special)
+    pub fn has_needless_quotes(self, dialect: Dialect) -> bool {
+        let is_special = |byte| dialect.ends_field(byte) || b"\" \t".contains(&byte);
+        self.is_quoted && !self.raw.is_empty() && !self.raw.bytes().any(is_special)
     }
 
     pub fn text(self) -> Cow<'a, str> {

@@ -1,9 +1,10 @@
 //! Joins, and the keys that they pass on.
 
 use arrow::datatypes::{DataType, Schema};
-use datafusion::common::{DFSchema, JoinType::*, NullEquality};
+use datafusion::common::{Column, DFSchema, JoinType::*, NullEquality};
 use datafusion::error::Result;
-use datafusion::logical_expr::{ExprSchemable, Join, LogicalPlan};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan, lit};
 use itertools::Itertools;
 use tokio::sync::watch;
 
@@ -21,6 +22,26 @@ pub(super) fn is_supported(join: &Join) -> bool {
     let has_clear_names =
         || join.filter.is_none() || join.left.schema().join(join.right.schema()).is_ok();
     (!join.null_aware || is_plain_not_in) && has_clear_names() && join.on.iter().all(have_one_type)
+}
+
+/// For a join with no keys, a key of its first term and `true`, if that term is about one side alone. An outer join
+/// cannot filter that side by it, and would otherwise pair even the rows that fail it with all the others.
+fn gate(join: &Join) -> Option<(Expr, Expr)> {
+    let is_keyless = join.on.is_empty() && join.null_equality == NullEquality::NullEqualsNothing;
+    let term = *split_conjunction(join.filter.as_ref().filter(|_| is_keyless)?).first()?;
+    let is_about = |side: &LogicalPlan| {
+        let is_own = |column: &&Column| side.schema().has_column(column);
+        term.column_refs().iter().all(is_own)
+            && term
+                .get_type(side.schema())
+                .is_ok_and(|found| found == DataType::Boolean)
+    };
+    match [is_about(&join.left), is_about(&join.right)] {
+        _ if term.is_volatile() => None,
+        [true, false] => Some((term.clone(), lit(true))),
+        [false, true] => Some((lit(true), term.clone())),
+        _ => None,
+    }
 }
 
 /// The columns of one input that have the values of a column of the result.
@@ -73,8 +94,10 @@ impl Planner<'_> {
         let first = self
             .node(&join.left, sideways.moved(|place| sources(join, place, 0)))
             .await?;
+        let gate = gate(join);
+        let on = join.on.iter().chain(&gate);
         let (first_keys, types) =
-            self.formulas(join.on.iter().map(|(key, _)| key), left, &first.schema())?;
+            self.formulas(on.clone().map(|(key, _)| key), left, &first.schema())?;
 
         let (mut sideways, mut promises) =
             (sideways.moved(|place| sources(join, place, 1)), Vec::new());
@@ -131,8 +154,7 @@ impl Planner<'_> {
             kind: join.join_type,
             keys: [
                 first_keys,
-                self.formulas(join.on.iter().map(|(_, key)| key), right, &schemas[1])?
-                    .0,
+                self.formulas(on.map(|(_, key)| key), right, &schemas[1])?.0,
             ],
             null_keys,
             condition,
