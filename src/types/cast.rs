@@ -20,7 +20,7 @@ pub(crate) fn differs_from_arrow(from: &DataType, to: &DataType) -> bool {
         (DataType::List(from), DataType::List(to)) => {
             differs_from_arrow(from.data_type(), to.data_type())
         }
-        (DataType::Timestamp(..), to) => to.is_string(),
+        (DataType::Timestamp(..) | DataType::List(_), to) => to.is_string(),
         (from, DataType::List(_) | DataType::Timestamp(..)) => from.is_string(),
         (&INTERVAL, &DURATION) => true,
         (from, &INTERVAL) => from.is_string(),
@@ -50,7 +50,7 @@ pub(crate) fn cast(array: &ArrayRef, to: &DataType, or_null: bool) -> Result<Arr
             let decimals = array.as_primitive::<Decimal128Type>();
             Arc::new(decimals.unary::<_, Float64Type>(|digits| nearest_float(digits, *scale)))
         }
-        (DataType::Timestamp(..), to) if to.is_string() => as_text(array)?,
+        (DataType::Timestamp(..) | DataType::List(_), to) if to.is_string() => as_text(array)?,
         (from, DataType::Timestamp(..)) if from.is_string() => {
             with_seconds(arrow_cast(array, &DataType::Utf8View)?)
         }

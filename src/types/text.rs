@@ -11,6 +11,7 @@ use arrow::util::display::{
 use chrono::{Datelike, NaiveDate};
 
 use super::DAY_MICROS;
+use super::list_text::QuoteItems;
 use crate::Result;
 
 pub(crate) const TIMESTAMP_FORMAT: &str = "%Y-%m-%d %H:%M:%S%.f";
@@ -22,6 +23,7 @@ const UTC: &str = "+00:00";
 pub fn formatter(array: &dyn Array) -> Result<ArrayFormatter<'_>> {
     const OPTIONS: FormatOptions = FormatOptions::new()
         .with_null(NULL)
+        .with_formatter_factory(Some(&QuoteItems))
         .with_display_error(false)
         .with_duration_format(DurationFormat::Pretty)
         .with_timestamp_format(Some(TIMESTAMP_FORMAT))

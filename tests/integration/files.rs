@@ -10,7 +10,7 @@ async fn every_format_gives_back_what_was_copied_to_it() {
     let columns =
         "\"Id\" BIGINT, x DOUBLE, note TEXT, at TIMESTAMP, price DECIMAL(20, 2), tags TEXT[]";
     run(&mut session, &format!("CREATE TABLE t ({columns})")).await;
-    let rows = "(1, 0.1, 'a, \"b\"\né', '2024-03-01 08:00:10.25', 12.30, ['p', 'q']), (2, NULL, '007', NULL, NULL, NULL), (3, NULL, '', NULL, NULL, NULL), (4, 1, NULL, NULL, NULL, NULL)";
+    let rows = "(1, 0.1, 'a, \"b\"\né', '2024-03-01 08:00:10.25', 12.30, ['p, q', 'null', '', NULL]), (2, NULL, '007', NULL, NULL, NULL), (3, NULL, '', NULL, NULL, NULL), (4, 1, NULL, NULL, NULL, NULL)";
     run(&mut session, &format!("INSERT INTO t VALUES {rows}")).await;
     let expected = run(&mut session, "FROM t").await;
     for name in [
