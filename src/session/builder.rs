@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use datafusion::execution::cache::cache_manager::CacheManagerConfig;
 use datafusion::execution::memory_pool::{
-    FairSpillPool, MemoryConsumer, MemoryPool, MemoryReservation, TrackConsumersPool,
+    FairSpillPool, MemoryConsumer, MemoryPool, TrackConsumersPool,
 };
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
@@ -14,11 +14,11 @@ use datafusion::prelude::SessionConfig;
 use futures::future::BoxFuture;
 use object_store::ObjectStore;
 use object_store::prefix::PrefixStore;
-use sysinfo::System;
-use terrane_store::{LocalDisk, Location, Meter, Options, Sizes, Store};
+use terrane_store::{Loan, LocalDisk, Location, Options, Sizes, Store};
 
 use super::Database;
 use super::database::Engine;
+use super::memory::{Lender, Reserved, machine_memory};
 use crate::error::refuse;
 use crate::history::History;
 use crate::schedule::{Housekeeping, Scheduler, Scheduling};
@@ -80,7 +80,8 @@ impl DatabaseBuilder {
         self
     }
 
-    /// The bytes of decoded columns to keep. The default is a quarter of the memory limit.
+    /// The bytes of decoded columns to keep. The default is a quarter of the memory limit, and as much again
+    /// less what queries are using.
     pub fn cache_size(mut self, bytes: u64) -> Self {
         self.cache_size = Some(bytes);
         self
@@ -137,13 +138,21 @@ impl DatabaseBuilder {
         if cache_bytes >= memory {
             refuse!(BadOption, "the memory limit must be larger than the cache");
         }
-        let state = self.session_state(memory - cache_bytes)?;
+        let (loan, most_lent) = (
+            Arc::<Loan>::default(),
+            self.cache_size.map_or(cache_bytes, |_| 0),
+        );
+        let query_bytes = (memory - cache_bytes) as usize;
+        let pool = TrackConsumersPool::new(FairSpillPool::new(query_bytes), NonZeroUsize::MIN);
+        let pool = Arc::new(Lender::new(pool, loan.clone(), most_lent));
+        let state = self.session_state(pool, query_bytes)?;
         let indexes = MemoryConsumer::new("key indexes").register(&state.runtime_env().memory_pool);
         Ok(Resources {
             state,
             options: Options {
                 clock: self.clock.clone(),
                 cache_bytes,
+                cache_loan: Some(loan),
                 index_bytes: (memory - cache_bytes) / 3,
                 index_meter: Some(Arc::new(Reserved(indexes))),
                 background: self.background,
@@ -228,7 +237,7 @@ impl DatabaseBuilder {
         })
     }
 
-    fn session_state(&self, query_bytes: u64) -> Result<SessionState> {
+    fn session_state(&self, pool: Arc<dyn MemoryPool>, query_bytes: usize) -> Result<SessionState> {
         let mut config = SessionConfig::new();
         let options = config.options_mut();
         options.sql_parser.parse_float_as_decimal = true;
@@ -240,12 +249,10 @@ impl DatabaseBuilder {
         }
         // A sort sets this much aside for each thread, which would be all of a small limit.
         let reserve = &mut options.execution.sort_spill_reservation_bytes;
-        *reserve = (*reserve).min(query_bytes as usize / 16 / options.execution.target_partitions);
+        *reserve = (*reserve).min(query_bytes / 16 / options.execution.target_partitions);
 
         // Unchecked, one thread's merge of its spilled runs takes the whole pool, and the others fail.
-        let fan_in = query_bytes as usize / options.execution.target_partitions / SPILLED_RUN_BYTES;
-        let pool = FairSpillPool::new(query_bytes as usize);
-        let pool: Arc<dyn MemoryPool> = Arc::new(TrackConsumersPool::new(pool, NonZeroUsize::MIN));
+        let fan_in = query_bytes / options.execution.target_partitions / SPILLED_RUN_BYTES;
         // A sort that fills the whole pool has no room left to merge in, so an idle consumer keeps a share free.
         config.set_extension(Arc::new(
             MemoryConsumer::new("spare")
@@ -265,24 +272,4 @@ impl DatabaseBuilder {
             builder.with_runtime_env(runtime.build_arc()?),
         )?)
     }
-}
-
-/// Memory that the store keeps, which queries then cannot have.
-#[derive(Debug)]
-struct Reserved(MemoryReservation);
-
-impl Meter for Reserved {
-    fn set(&self, bytes: usize) {
-        self.0.resize(bytes);
-    }
-}
-
-/// The machine's memory, or the container's if that is less. A system that does not tell is taken to have 4 GiB.
-fn machine_memory() -> u64 {
-    let Ok(mut system) = System::new() else {
-        return 4 << 30;
-    };
-    system.refresh_memory();
-    let container = system.cgroup_limits().map(|limits| limits.total_memory);
-    container.unwrap_or(u64::MAX).min(system.total_memory())
 }

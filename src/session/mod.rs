@@ -9,6 +9,7 @@ mod create;
 mod database;
 mod dispatch;
 mod lookup;
+mod memory;
 mod objects;
 mod open;
 mod optimize;

@@ -44,6 +44,7 @@ mod write;
 
 pub use background::Background;
 pub use backup::Inventory;
+pub use cache::Loan;
 pub use commit::{Derivation, Deriver};
 pub use difference::Difference;
 pub use error::{Error, Result};

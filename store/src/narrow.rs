@@ -35,15 +35,26 @@ pub(crate) fn is_decimal(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Decimal128(..))
 }
 
-/// The digits as integers, if the array is of decimals that all fit in those.
+/// A decimal's digits, which come in any width, in the narrowest that they all fit.
 pub(crate) fn narrowed(array: &ArrayRef) -> ArrayRef {
-    let Some(decimals) = array.as_primitive_opt::<Decimal128Type>() else {
-        return array.clone();
-    };
-    let magnitudes = decimals.values().iter().map(|digits| digits.unsigned_abs());
-    match magnitudes.fold(0, |bits, one| bits | one).bit_width() {
-        ..32 => Arc::new(decimals.unary::<_, Int32Type>(|digits| digits as i32)),
-        32..64 => Arc::new(decimals.unary::<_, Int64Type>(|digits| digits as i64)),
+    match array.data_type() {
+        DataType::Int64 => {
+            let digits = array.as_primitive::<Int64Type>();
+            let magnitudes = digits.values().iter().map(|digits| digits.unsigned_abs());
+            match magnitudes.fold(0, |bits, one| bits | one).bit_width() {
+                ..32 => Arc::new(digits.unary::<_, Int32Type>(|digits| digits as i32)),
+                _ => array.clone(),
+            }
+        }
+        DataType::Decimal128(..) => {
+            let digits = array.as_primitive::<Decimal128Type>();
+            let magnitudes = digits.values().iter().map(|digits| digits.unsigned_abs());
+            match magnitudes.fold(0, |bits, one| bits | one).bit_width() {
+                ..32 => Arc::new(digits.unary::<_, Int32Type>(|digits| digits as i32)),
+                32..64 => Arc::new(digits.unary::<_, Int64Type>(|digits| digits as i64)),
+                _ => array.clone(),
+            }
+        }
         _ => array.clone(),
     }
 }
@@ -83,6 +94,7 @@ mod tests {
         let narrow = wide.each_ref().map(narrowed);
         let widths = narrow.each_ref().map(|a| a.data_type().primitive_width());
         assert_eq!(widths, [4, 8, 16].map(Some));
+        assert_eq!(narrow.each_ref().map(narrowed), narrow);
         assert_eq!(*Decimals::Wide.given(narrow.clone().into(), &decimal), wide);
 
         let places = (0..3).cartesian_product((0..4).rev()).collect_vec();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use futures::future::BoxFuture;
 
-use crate::{Column, Definition, Deriver, HIDDEN, Tiling};
+use crate::{Column, Definition, Deriver, HIDDEN, Loan, Tiling};
 
 /// Tells the time. The store never reads the system clock for a table, so tests can move time.
 pub trait Clock: Debug + Send + Sync {
@@ -36,6 +36,8 @@ pub struct Options {
     pub clock: Arc<dyn Clock>,
     /// The most bytes of decoded arrays to keep. Zero turns the cache off.
     pub cache_bytes: u64,
+    /// What the cache may have besides.
+    pub cache_loan: Option<Arc<Loan>>,
     /// The most bytes of key indexes to keep. A table whose index would pass that finds keys by reading them.
     pub index_bytes: u64,
     /// Is told how many bytes those are.

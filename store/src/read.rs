@@ -345,7 +345,7 @@ impl SegmentReader {
                 .try_collect()?;
         }
         if let Some(identity) = identity {
-            cache.insert(identity, (id, row_group), &arrays);
+            cache.insert(identity, (id, row_group), &column.data_type, &arrays);
         }
         Ok(arrays)
     }
@@ -397,11 +397,13 @@ impl SegmentReader {
         let rows = files.row_groups[row_group] as usize;
         let arrays = chunk::decode(id, &column.data_type, encoded, rows)
             .map_err(|cause| self.damaged(&file.path, cause))?;
-        let kept = cache.insert(&column.identity, (id, row_group), &arrays);
-        Ok(Some(match decimals {
-            Decimals::Wide => arrays.into(),
-            Decimals::MaybeNarrow => kept,
-        }))
+        let kept = cache.insert(
+            &column.identity,
+            (id, row_group),
+            &column.data_type,
+            &arrays,
+        );
+        Ok(Some(decimals.given(kept, &column.data_type)))
     }
 
     /// The reader's columns as they are stored, for copying to another file.

@@ -37,7 +37,7 @@ impl WorkerStore {
     /// With an empty cache.
     pub fn new(options: Options) -> Self {
         Self {
-            cache: Arc::new(Cache::new(options.cache_bytes)),
+            cache: Cache::new(options.cache_bytes, options.cache_loan.clone()),
             identities: moka::sync::Cache::new(MOST_KNOWN_COLUMNS),
             options,
         }

@@ -98,7 +98,7 @@ impl Store {
         };
         let (requests, queue) = mpsc::channel(QUEUED_COMMITS);
         let garbage = Garbage::new(&recovered.snapshot, recovered.data_files, grace);
-        let cache = Arc::new(Cache::new(options.cache_bytes));
+        let cache = Cache::new(options.cache_bytes, options.cache_loan.clone());
         let shared = Arc::new(Shared {
             log_bytes: recovered.log_bytes.into(),
             has_written: (!unlocked).into(),

@@ -206,6 +206,7 @@ impl ColumnEncoder {
             (self.target.shared.cache).insert(
                 &column.identity,
                 (column.id, self.row_groups),
+                &column.data_type,
                 arrays,
             );
         }

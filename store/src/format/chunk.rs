@@ -179,13 +179,19 @@ pub(crate) fn encode(id: ColumnId, arrays: &[ArrayRef]) -> Result<EncodedChunk> 
     Ok(EncodedChunk { chunk, bytes })
 }
 
-/// Decodes a chunk of `rows` rows into arrays of [`BATCH_ROWS`] rows, the last one aside.
+/// Decodes a chunk of `rows` rows into arrays of [`BATCH_ROWS`] rows, the last one aside. Decimals that Parquet
+/// holds as integers stay [narrow](crate::narrow).
 pub(crate) fn decode(
     id: ColumnId,
     data_type: &DataType,
     encoded: EncodedChunk,
     rows: usize,
 ) -> Result<Vec<ArrayRef>> {
+    let data_type = match data_type {
+        DataType::Decimal128(2..=9, _) => &DataType::Int32,
+        DataType::Decimal128(..=18, _) => &DataType::Int64,
+        other => other,
+    };
     let schema = Arc::new(Schema::new(vec![parquet_field(id, data_type)]));
     let descriptor = Arc::new(ArrowSchemaConverter::new().convert(&schema)?);
     let mut row_group = RowGroupMetaData::builder(descriptor.clone()).set_num_rows(rows as i64);

@@ -23,6 +23,7 @@ pub fn options() -> Options {
     Options {
         clock: Arc::new(Stopped),
         cache_bytes: 0,
+        cache_loan: None,
         index_bytes: u64::MAX,
         index_meter: None,
         background: false,
