@@ -315,13 +315,10 @@ pub(crate) fn picked_bits(bits: &BooleanBuffer, picks: &[u32]) -> BooleanBuffer 
     if picks.len() * SPARSE_PICKS < bits.len() {
         return BooleanBuffer::collect_bool(picks.len(), |row| bits.value(picks[row] as usize));
     }
-    let words = bits
-        .bit_chunks()
-        .iter_padded()
-        .flat_map(|word| [word as u32, (word >> 32) as u32])
-        .collect_vec();
+    let halves = |word: u64| [word as u32, (word >> 32) as u32];
+    let words = bits.bit_chunks().iter_padded().map(halves).collect_vec();
     BooleanBuffer::new(
-        Buffer::from_vec(picked_words(&words, picks)),
+        Buffer::from_vec(picked_words(words.as_flattened(), picks)),
         0,
         picks.len(),
     )

@@ -137,8 +137,10 @@ impl<'a> Probe<'a> {
             }
             let (mut seconds, mut kept) = (vec![0; firsts.len()], 0);
             for row in 0..firsts.len() {
-                (firsts[kept], seconds[kept]) = (firsts[row], row as u32);
-                kept += usize::from(firsts[kept] != MISSING);
+                // Reading it back from its new place would make each step wait for the last one's store.
+                let first = firsts[row];
+                (firsts[kept], seconds[kept]) = (first, row as u32);
+                kept += usize::from(first != MISSING);
             }
             firsts.truncate(kept);
             seconds.truncate(kept);

@@ -5,6 +5,7 @@ mod examples;
 mod packing;
 mod router;
 mod short_texts;
+mod sieve;
 mod table;
 
 pub(super) use self::any_type::Keys;

@@ -3,10 +3,12 @@
 //! Keys that pack into few bits index an array, as surrogate keys do. Others are hashed.
 
 use std::hint::black_box;
+use std::sync::OnceLock;
 
 use datafusion::error::Result;
 
 use super::packing::{Packing, Words};
+use super::sieve::Sieve;
 use crate::error::refuse;
 use crate::lazy::Integers;
 
@@ -32,6 +34,8 @@ pub(in crate::operators) struct IntegerKeys {
     packing: Packing,
     keys: Words,
     index: Index,
+    /// Made once many keys are sought in vain.
+    sieve: OnceLock<Sieve>,
 }
 
 #[inline(always)]
@@ -59,7 +63,7 @@ fn tags_of(words: &Words) -> Vec<u32> {
 }
 
 #[inline(always)]
-fn home(tag: u32, slots: usize) -> usize {
+pub(super) fn home(tag: u32, slots: usize) -> usize {
     ((u64::from(tag) * slots as u64) >> 32) as usize
 }
 
@@ -77,12 +81,9 @@ fn seek(slots: &[u64], tag: u32, is_key: impl Fn(usize) -> bool) -> (usize, u32)
 }
 
 #[inline(always)]
-fn touch(slots: &[u64], tags: &[u32]) {
+fn touch(slots: &[u64], tags: impl Iterator<Item = u32>) {
     if slots.len() > UNCACHED_SLOTS {
-        black_box(
-            tags.iter()
-                .fold(0, |all, &tag| all ^ slots[home(tag, slots.len())]),
-        );
+        black_box(tags.fold(0, |all, tag| all ^ slots[home(tag, slots.len())]));
     }
 }
 
@@ -100,7 +101,7 @@ fn inserted<K: ?Sized>(
         .step_by(TOUCHED_AT_ONCE)
         .zip(tags.chunks(TOUCHED_AT_ONCE))
     {
-        touch(slots, tags);
+        touch(slots, tags.iter().copied());
         for (row, &tag) in (start..).zip(tags) {
             let (place, mut number) = seek(slots, tag, |number| is_key(keys, number, row));
             if number == MISSING {
@@ -129,6 +130,7 @@ impl IntegerKeys {
             packing: Packing::new(columns),
             keys: vec![Vec::new()],
             index: Index::Array(vec![0]),
+            sieve: OnceLock::new(),
         }
     }
 
@@ -140,7 +142,7 @@ impl IntegerKeys {
         8 * self.keys.len() * self.keys[0].capacity()
             + match &self.index {
                 Index::Array(entries) => 4 * entries.len(),
-                Index::Slots(slots) => 8 * slots.len(),
+                Index::Slots(slots) => 8 * slots.len() + Sieve::bytes(slots.len()),
             }
     }
 
@@ -152,6 +154,7 @@ impl IntegerKeys {
                 "a join or a grouping has more than {MOST_KEYS} keys for one thread"
             );
         }
+        self.sieve.take();
         let wider = self.packing.widened_for(columns);
         let is_repacked = wider.is_some();
         if let Some(wider) = wider {
@@ -253,31 +256,45 @@ impl IntegerKeys {
     /// The number of each row's key, or [`MISSING`].
     pub fn find(&self, columns: &mut [Integers], rows: usize) -> Vec<u32> {
         let (words, misfits) = self.packing.pack(columns, rows);
-        let mut numbers = Vec::with_capacity(rows);
-        match &self.index {
-            Index::Array(entries) => numbers.extend(
-                words[0]
-                    .iter()
-                    .map(|&key| entries[key as usize].wrapping_sub(1)),
-            ),
-            Index::Slots(slots) => {
-                for tags in tags_of(&words).chunks(TOUCHED_AT_ONCE) {
-                    touch(slots, tags);
-                    let is_key = |number: usize, row: usize| {
-                        self.keys
-                            .iter()
-                            .zip(&words)
-                            .all(|(key, word)| key[number] == word[row])
-                    };
-                    numbers.extend(
-                        (numbers.len()..)
-                            .zip(tags)
-                            .map(|(row, &tag)| seek(slots, tag, |number| is_key(number, row)).1),
-                    );
+        let mut numbers = match &self.index {
+            Index::Array(entries) => (words[0].iter())
+                .map(|&key| entries[key as usize].wrapping_sub(1))
+                .collect(),
+            Index::Slots(slots) => self.find_hashed(slots, &words),
+        };
+        misfits.into_iter().for_each(|row| numbers[row] = MISSING);
+        numbers
+    }
+
+    /// The first rows tell whether the others are worth sifting.
+    fn find_hashed(&self, slots: &[u64], words: &Words) -> Vec<u32> {
+        let tags = tags_of(words);
+        let mut numbers = vec![MISSING; tags.len()];
+        let mut seek_all = |rows: &[u32]| {
+            let mut missed = 0;
+            for rows in rows.chunks(TOUCHED_AT_ONCE) {
+                let rows = rows.iter().map(|&row| row as usize);
+                touch(slots, rows.clone().map(|row| tags[row]));
+                for row in rows {
+                    let (_, number) = seek(slots, tags[row], |number| {
+                        (self.keys.iter().zip(words)).all(|(key, word)| key[number] == word[row])
+                    });
+                    numbers[row] = number;
+                    missed += usize::from(number == MISSING);
                 }
             }
+            missed
+        };
+        let mut rows: Vec<_> = (0..tags.len() as u32).collect();
+        let tried = TOUCHED_AT_ONCE.min(rows.len());
+        if 2 * seek_all(&rows[..tried]) > TOUCHED_AT_ONCE {
+            let sieve = self.sieve.get_or_init(|| {
+                let held = slots.iter().filter(|&&slot| slot != 0);
+                Sieve::new(slots.len(), held.map(|slot| (slot >> 32) as u32))
+            });
+            sieve.sift(&mut rows, tried, &tags);
         }
-        misfits.into_iter().for_each(|row| numbers[row] = MISSING);
+        seek_all(&rows[tried..]);
         numbers
     }
 
@@ -309,9 +326,9 @@ mod tests {
     #[test]
     fn keys_keep_their_numbers_however_their_ranges_grow() {
         let mut chance = StdRng::seed_from_u64(1);
-        for round in 0..300 {
+        for round in 0..200 {
             let width = round % 4;
-            let (mut table, mut expected) = (IntegerKeys::new(width), HashMap::new());
+            let (mut table, mut expected) = (IntegerKeys::new(width), HashMap::<Vec<_>, _>::new());
             for step in 0..8 {
                 let (spread, middle) = (
                     1_i64 << chance.random_range(0..=step * 8),
@@ -320,7 +337,7 @@ mod tests {
                         .unwrap(),
                 );
                 let (count, nulls) = (
-                    chance.random_range(0..200),
+                    chance.random_range(0..300),
                     *[0.0, 0.0, 0.1, 1.0].choose(&mut chance).unwrap(),
                 );
                 let mut value = || {
@@ -331,11 +348,14 @@ mod tests {
                     .map(|_| (0..width).map(|_| value()).collect())
                     .collect();
 
-                let known: Vec<_> = rows
+                // Keys that are there, after a run of others, must get through the sieve.
+                let sought: Vec<_> = rows.iter().chain(expected.keys()).cloned().collect();
+                let known: Vec<_> = sought
                     .iter()
                     .map(|row| *expected.get(row).unwrap_or(&MISSING))
                     .collect();
-                assert_eq!(table.find(&mut columns_of(&rows, width), count), known);
+                let found = table.find(&mut columns_of(&sought, width), sought.len());
+                assert_eq!(found, known);
                 let numbers = table.number(&mut columns_of(&rows, width), count).unwrap();
                 for (row, number) in rows.into_iter().zip(numbers) {
                     let next = expected.len() as u32;

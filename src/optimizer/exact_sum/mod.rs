@@ -4,6 +4,8 @@
 //! does not depend on the order of the rows. The average of decimals is that exact total divided as a
 //! double. Most other types go to DataFusion's own functions.
 
+mod few_groups;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -303,9 +305,14 @@ impl GroupsAccumulator for Totals {
     ) -> Result<()> {
         self.grow(group_count);
         let (tallies, mut overflowed) = (&mut self.groups[..], false);
-        for_each(&values[0], filter, |row, value| {
-            tallies[groups[row]].add(value, 1, &mut overflowed)
-        });
+        let rows = counted(&values[0], filter);
+        match few_groups::subtotals(&values[0], rows.as_ref(), groups, group_count) {
+            Some(subtotals) => (tallies.iter_mut().zip(subtotals))
+                .for_each(|(tally, [sum, count])| tally.add(sum.into(), count, &mut overflowed)),
+            None => for_each(&values[0], filter, |row, value| {
+                tallies[groups[row]].add(value, 1, &mut overflowed)
+            }),
+        }
         self.refuse_if(overflowed)
     }
 
