@@ -141,7 +141,9 @@ impl CopyFormat {
             .try_collect()?;
         let line = |row, out: &mut BytesMut| {
             for (place, (column, write)) in columns.all.iter().zip(&writers).enumerate() {
-                out.extend((place > 0).then_some(text.delimiter));
+                if place > 0 {
+                    out.put_u8(text.delimiter);
+                }
                 let start = out.len();
                 match column.is_null(row) {
                     true => out.put_slice(text.null.as_bytes()),

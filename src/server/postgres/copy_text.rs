@@ -1,6 +1,7 @@
 //! The lines of COPY's text and CSV formats. The csv crate cannot tell `""` from an empty field, which is NULL.
 
 use bytes::{BufMut, BytesMut};
+use memchr::{memchr, memchr3};
 
 use crate::Result;
 use crate::error::refuse;
@@ -106,7 +107,9 @@ impl TextFormat {
         let (value, opener) = (&out[start..], self.opener());
         let is_special =
             |byte: u8| byte == self.delimiter || byte == opener || matches!(byte, b'\n' | b'\r');
-        if !(value.iter().any(|&byte| is_special(byte))
+        if !(memchr3(self.delimiter, opener, b'\n', value)
+            .or_else(|| memchr(b'\r', value))
+            .is_some()
             || self.quoting.is_some() && (*value == *self.null.as_bytes() || value == b"\\."))
         {
             return;

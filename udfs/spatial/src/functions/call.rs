@@ -134,6 +134,17 @@ impl Call {
         }
     }
 
+    /// A double argument by row, for a loop that is too tight for [`Row`]. What a NULL hides is arbitrary.
+    #[inline]
+    pub fn doubles(&self, argument: usize) -> impl Fn(usize) -> f64 {
+        let Argument { values, step } = &self.arguments[argument];
+        let (Values::Doubles(values), step) = (values, *step) else {
+            unreachable!("the signature says so");
+        };
+        let values = &values[..];
+        move |index| values[index * step]
+    }
+
     /// `None` if an argument is NULL there.
     #[inline]
     pub fn row(&self, index: usize) -> Option<Row<'_>> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BinaryBuilder, Int32Builder, ListArray, ListBuilder, StructArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::DataType;
+use itertools::Either;
 
 use super::call::Row;
 use super::measure::of_kind;
@@ -65,7 +66,7 @@ pub(super) fn functions() -> Vec<Definition> {
         function("ST_NumGeometries", "The number of a collection's members; 1 for another geometry, and 0 for an empty one.")
             .form("(spatial) → integer", |call| call.values(|[shape], _| members(shape).count() as i32)),
         function("ST_GeometryN", "A collection's nth member, from 1.").form("(spatial, n integer) → spatial", |call| {
-            call.geometries(|[shape], row, out| nth(members(shape), row).map(|member| out.set(member)))
+            call.bytes(|[shape], row, out| nth(members(shape), row).map(|member| wkb::write(member, out)))
         }),
         function("ST_NumInteriorRings", "The number of a polygon's holes.").also(&["ST_NumInteriorRing"]).form("(spatial) → integer", |call| {
             call.values(|[shape], _| rings(shape).map(|rings| rings.skip(1).count() as i32))
@@ -126,12 +127,10 @@ fn is_closed(shape: Shape) -> bool {
 }
 
 fn members(shape: Shape) -> impl Iterator<Item = Shape> {
-    let is_collection = shape.kind().is_collection();
-    let all = shape
-        .members()
-        .filter(move |_| is_collection)
-        .chain((!is_collection).then_some(shape));
-    all.filter(move |_| !shape.is_empty())
+    match shape.kind().is_collection() && !shape.is_empty() {
+        true => Either::Left(shape.members()),
+        false => Either::Right((!shape.is_empty()).then_some(shape).into_iter()),
+    }
 }
 
 fn rings(shape: Shape) -> Option<impl Iterator<Item = Shape>> {

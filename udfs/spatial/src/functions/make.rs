@@ -94,16 +94,13 @@ pub(super) fn functions() -> Vec<Definition> {
 
 fn points(call: &Call) -> Result<ArrayRef> {
     let mut bytes = vec![[0; wkb::POINT_BYTES]; call.rows];
-    let mut are_finite = true;
+    let [xs, ys] = [0, 1].map(|argument| call.doubles(argument));
     for (index, point) in bytes.iter_mut().enumerate() {
-        let [x, y] = call
-            .row(index)
-            .map_or([0.0; 2], |row| [row.double(0), row.double(1)]);
-        are_finite &= x.is_finite() & y.is_finite();
+        let [x, y] = [xs(index), ys(index)];
+        if !(x.is_finite() && y.is_finite()) && call.row(index).is_some() {
+            return Err(not_finite());
+        }
         *point = wkb::point([x, y]);
-    }
-    if !are_finite {
-        return Err(not_finite());
     }
     let offsets = OffsetBuffer::from_repeated_length(wkb::POINT_BYTES, call.rows);
     Ok(Arc::new(BinaryArray::try_new(
