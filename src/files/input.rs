@@ -117,17 +117,15 @@ impl<'a> Input<'a> {
             .runtime_env()
             .cache_manager
             .get_file_metadata_cache();
-        let mut big_endian = std::collections::HashSet::new();
+        let mut big_endian = HashSet::new();
         for file in &self.files {
             let footer = DFParquetMetadata::new(self.store.as_ref(), file)
                 .with_file_metadata_cache(Some(cache.clone()));
             let footer = footer.fetch_metadata().await?;
-            big_endian.extend(
-                geoparquet::big_endian_columns(&footer)
-                    .unique()
-                    .map(str::to_owned),
-            );
             for spatial in geoparquet::spatial_fields(footer.file_metadata())? {
+                if geoparquet::may_be_big_endian(&footer, spatial.name()) {
+                    big_endian.insert(spatial.name().clone());
+                }
                 let Some(field) = fields
                     .iter_mut()
                     .find(|field| field.name() == spatial.name())

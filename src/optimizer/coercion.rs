@@ -17,7 +17,9 @@ use datafusion::functions::datetime::to_local_time;
 use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::logical_expr::expr_rewriter::coerce_plan_expr_for_schema;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, SortExpr, Union, cast};
+use datafusion::logical_expr::{
+    Expr, ExprSchemable, LogicalPlan, Operator, SortExpr, Union, WindowFunctionDefinition, cast,
+};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::scalar::ScalarValue;
@@ -155,7 +157,7 @@ fn harmonize_operands(expression: &mut Expr, schema: &DFSchema) -> Result<()> {
             }
             if let (name @ ("min" | "max"), [value]) = (call.func.name(), &call.params.args[..]) {
                 let (is_min, input) = (name == "min", value.get_type(schema)?);
-                super::float_extremes::mend(&mut call.func, &input);
+                super::extremes::mend(&mut call.func, &input);
                 // DataFusion's choice among structs with NULL fields depends on the order of the rows.
                 if input == types::INTERVAL || matches!(input, DataType::Struct(_)) {
                     call.params.order_by = vec![value.clone().sort(is_min, false)];
@@ -167,13 +169,11 @@ fn harmonize_operands(expression: &mut Expr, schema: &DFSchema) -> Result<()> {
         Expr::WindowFunction(call) => {
             sort_spans_by_length(&mut call.params.order_by, schema)?;
             by_length(&mut call.params.partition_by, schema)?;
-            if let ("min" | "max", [value]) = (call.fun.name(), &mut call.params.args[..])
+            if let WindowFunctionDefinition::AggregateUDF(function) = &mut call.fun
+                && let ("min" | "max", [value]) = (function.name(), &call.params.args[..])
                 && value.get_type(schema)? == types::INTERVAL
             {
-                *value = cast(
-                    cast(std::mem::take(value), types::DURATION),
-                    types::INTERVAL,
-                );
+                super::extremes::mend(function, &types::INTERVAL);
             }
             // The default would be cast to the value's type, and 0.5 cut to 0.
             if let ("lag" | "lead", [value, _, default]) =

@@ -5,7 +5,7 @@ mod checked;
 mod coercion;
 mod distinct_xor;
 mod exact_sum;
-mod float_extremes;
+mod extremes;
 mod guards;
 mod interval_keys;
 mod intervals;

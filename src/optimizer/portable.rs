@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use terrane_spatial::PortableFunction;
 
 use super::checked::{Checked, Operation};
-use super::float_extremes::{self, InTotalOrder};
+use super::extremes::{self, InTotalOrder};
 use super::intervals::ScaleInterval;
 use super::list_tests::{self, NullIfAListIs};
 
@@ -57,12 +57,12 @@ impl PortableScalar {
     }
 }
 
-/// Whether it is `min` or `max` for floats, which is the one aggregate whose name is not enough.
-pub(crate) fn is_float_extreme(function: &AggregateUDF) -> bool {
+/// Whether it is our `min` or `max`, which is the one aggregate whose name is not enough.
+pub(crate) fn is_own_extreme(function: &AggregateUDF) -> bool {
     function.inner().is::<InTotalOrder>()
 }
 
-pub(crate) fn float_extreme(mut stock: Arc<AggregateUDF>) -> Arc<AggregateUDF> {
-    float_extremes::mend(&mut stock, &DataType::Float64);
+pub(crate) fn own_extreme(mut stock: Arc<AggregateUDF>) -> Arc<AggregateUDF> {
+    extremes::mend(&mut stock, &DataType::Float64);
     stock
 }

@@ -3,12 +3,13 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use datafusion::common::NullEquality;
 use datafusion::common::tree_node::Transformed;
 use datafusion::error::Result;
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{
-    Distinct, Expr, ExprFunctionExt, Join, LogicalPlan, LogicalPlanBuilder, ident,
+    Distinct, Expr, ExprFunctionExt, Join, LogicalPlan, LogicalPlanBuilder, cast, ident,
 };
 use sqlparser::ast::{Query, SetExpr, SetOperator, SetQuantifier};
 
@@ -50,18 +51,32 @@ fn needs_numbers(join: &Join) -> bool {
         && !join.schema.has_column_with_unqualified_name(NUMBERS[0])
 }
 
+/// Different texts can be one number or date, and different numbers one float.
+fn as_compared(column: Expr, own: &DataType, other: &DataType) -> Expr {
+    if own.is_decimal() && other.is_floating() {
+        cast(column, DataType::Float64)
+    } else if own.is_integer() && other.is_floating()
+        || own.is_string() && (other.is_numeric() || other.is_temporal())
+    {
+        cast(column, other.clone())
+    } else {
+        column
+    }
+}
+
 fn by_numbers(join: &Join) -> Result<LogicalPlan> {
-    let numbered = |side: &Arc<LogicalPlan>, name| {
-        let columns = side.schema().iter().map(Expr::from).collect();
-        let number = row_number().partition_by(columns).build()?.alias(name);
-        let numbered = LogicalPlanBuilder::from(side.clone()).window([number])?;
+    let numbered = |side: &Arc<LogicalPlan>, other: &LogicalPlan, name| {
+        let columns = (side.schema().iter().zip(other.schema().fields()))
+            .map(|(own, theirs)| as_compared(own.into(), own.1.data_type(), theirs.data_type()));
+        let number = row_number().partition_by(columns.collect()).build()?;
+        let numbered = LogicalPlanBuilder::from(side.clone()).window([number.alias(name)])?;
         numbered.build().map(Arc::new)
     };
     let mut on = join.on.clone();
     on.push(NUMBERS.map(ident).into());
     let counted = Join::try_new(
-        numbered(&join.left, NUMBERS[0])?,
-        numbered(&join.right, NUMBERS[1])?,
+        numbered(&join.left, &join.right, NUMBERS[0])?,
+        numbered(&join.right, &join.left, NUMBERS[1])?,
         on,
         None,
         join.join_type,

@@ -3,9 +3,10 @@
 
 use sqlparser::ast::{
     BinaryOperator, Expr, Fetch, FunctionArg, FunctionArgExpr, FunctionArguments, LimitClause,
-    Query, SetExpr, TableFactor, Value,
+    Query, SelectItem, Value,
 };
 
+use super::row_values::{found_row, over_rows};
 use crate::Result;
 use crate::error::refuse;
 
@@ -123,13 +124,10 @@ fn concatenate_last(expression: &mut Expr) {
 
 /// In `id >= ALL (SELECT id FROM t)` within a query on `t`, DataFusion would take both for the inner `id`.
 fn hide_tables(query: &mut Box<Query>) {
-    let wrapper =
-        r#"SELECT "compared value" FROM (SELECT 1) AS "compared rows" ("compared value")"#;
-    let (mut wrapper, _) = terrane_sql::parse_query(wrapper).expect("it is a query");
-    if let SetExpr::Select(select) = &mut *wrapper.body
-        && let TableFactor::Derived { subquery, .. } = &mut select.from[0].relation
-    {
-        std::mem::swap(subquery, query);
-    }
-    *query = wrapper;
+    *query = over_rows(query, 1, |select| {
+        select.projection = found_row(1)
+            .into_iter()
+            .map(SelectItem::UnnamedExpr)
+            .collect();
+    });
 }

@@ -279,12 +279,16 @@ fn found_column(place: usize) -> Ident {
     Ident::with_quote('"', format!("compared value {place}"))
 }
 
-fn found_row(width: usize) -> Vec<Expr> {
+pub(super) fn found_row(width: usize) -> Vec<Expr> {
     (0..width).map(found_column).map(Expr::Identifier).collect()
 }
 
-/// Whether the subquery has a row that meets the condition.
-fn exists(rows: &Query, width: usize, condition: Expr) -> Expr {
+/// A query of `rows`, whose columns are named as in [`found_row`]. `finish` gives it its other clauses.
+pub(super) fn over_rows(
+    rows: &Query,
+    width: usize,
+    finish: impl FnOnce(&mut Select),
+) -> Box<Query> {
     let wrapper = r#"SELECT 1 FROM (SELECT 1) AS "compared rows""#;
     let (mut wrapper, _) = terrane_sql::parse_query(wrapper).expect("it is a query");
     if let SetExpr::Select(select) = &mut *wrapper.body
@@ -299,10 +303,15 @@ fn exists(rows: &Query, width: usize, condition: Expr) -> Expr {
             data_type: None,
         });
         (**subquery, alias.columns) = (rows.clone(), named.collect());
-        select.selection = Some(condition);
+        finish(select);
     }
+    wrapper
+}
+
+/// Whether the subquery has a row that meets the condition.
+fn exists(rows: &Query, width: usize, condition: Expr) -> Expr {
     Expr::Exists {
-        subquery: wrapper,
+        subquery: over_rows(rows, width, |select| select.selection = Some(condition)),
         negated: false,
     }
 }

@@ -283,3 +283,18 @@ async fn a_server_needs_a_password_and_off_loopback_tls() {
         assert_eq!(refusal.kind(), ErrorKind::BadOption);
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_unsigned_number_past_bigint_is_sent_as_text_and_refused_in_binary() {
+    let server = serve(|server| server).await;
+    let (client, ..) = connect(&server).await;
+    let query = "SELECT 18446744073709551615::BIGINT UNSIGNED";
+    let messages = client.simple_query(query).await.unwrap();
+    let text = messages.iter().find_map(|message| match message {
+        tokio_postgres::SimpleQueryMessage::Row(row) => row.get(0),
+        _ => None,
+    });
+    assert_eq!(text, Some("18446744073709551615"));
+    let refusal = client.query(query, &[]).await.unwrap_err();
+    assert_eq!(refusal.code(), Some(&SqlState::NUMERIC_VALUE_OUT_OF_RANGE));
+}

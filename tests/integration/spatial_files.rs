@@ -5,6 +5,7 @@ use std::sync::Arc;
 use terrane::arrow::array::{ArrayRef, BinaryArray, Float64Array, RecordBatch, StructArray};
 use terrane::datafusion::parquet::arrow::ArrowWriter;
 use terrane::datafusion::parquet::file::metadata::KeyValue;
+use terrane::datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties};
 use terrane::spatial::SpatialType;
 
 use crate::fixture::{self, Folder, refusal, run};
@@ -130,13 +131,20 @@ async fn a_point_in_geoparquet_is_the_same_in_either_byte_order() {
     .concat();
     let points: ArrayRef = Arc::new(BinaryArray::from_iter_values([big, little]));
     let batch = RecordBatch::try_from_iter([("g", points)]).unwrap();
-    let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
-    writer.write(&batch).unwrap();
-    let described = r#"{"columns": {"g": {"encoding": "WKB"}}}"#.to_owned();
-    writer.append_key_value_metadata(KeyValue::new("geo".into(), described));
-    let name = folder.write("mixed.parquet", writer.into_inner().unwrap());
-    let query = format!("SELECT DISTINCT g, ST_SRID(g) FROM {name}");
-    assert_eq!(run(&mut session, &query).await, "POINT(1 2) 4326");
+    for statistics in [EnabledStatistics::Chunk, EnabledStatistics::None] {
+        let properties = WriterProperties::builder().set_statistics_enabled(statistics);
+        let mut writer =
+            ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties.build())).unwrap();
+        writer.write(&batch).unwrap();
+        let described = r#"{"columns": {"g": {"encoding": "WKB"}}}"#.to_owned();
+        writer.append_key_value_metadata(KeyValue::new("geo".into(), described));
+        let name = folder.write(
+            &format!("{statistics:?}.parquet"),
+            writer.into_inner().unwrap(),
+        );
+        let query = format!("SELECT DISTINCT g, ST_SRID(g) FROM {name}");
+        assert_eq!(run(&mut session, &query).await, "POINT(1 2) 4326");
+    }
 }
 
 #[tokio::test]

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use super::errors::garbled;
 use crate::cluster::plan::phases::Phased;
-use crate::optimizer::portable::{PortableScalar, float_extreme, is_float_extreme};
+use crate::optimizer::portable::{PortableScalar, is_own_extreme, own_extreme};
 
 /// Starts the alias that carries a constant's tags, which no name of a user's does.
 const TAGS: char = '\0';
@@ -33,7 +33,7 @@ pub(in crate::cluster) struct Expressions {
 
 #[derive(Serialize, Deserialize)]
 enum PortableAggregate {
-    FloatExtreme,
+    OwnExtreme,
     Phased(bool, Vec<u8>, SchemaRef),
 }
 
@@ -141,7 +141,7 @@ impl LogicalExtensionCodec for Expressions {
                 self.encode(&phased.call, &mut |_| Ok(0))?,
                 phased.arguments.clone(),
             ),
-            None if is_float_extreme(function) => PortableAggregate::FloatExtreme,
+            None if is_own_extreme(function) => PortableAggregate::OwnExtreme,
             None => return Ok(()),
         };
         Ok(serde_json::to_writer(bytes, &portable).map_err(garbled)?)
@@ -149,7 +149,7 @@ impl LogicalExtensionCodec for Expressions {
 
     fn try_decode_udaf(&self, name: &str, bytes: &[u8]) -> Result<Arc<AggregateUDF>> {
         Ok(match serde_json::from_slice(bytes).map_err(garbled)? {
-            PortableAggregate::FloatExtreme => float_extreme(self.functions.udaf(name)?),
+            PortableAggregate::OwnExtreme => own_extreme(self.functions.udaf(name)?),
             PortableAggregate::Phased(is_final, call, arguments) => {
                 Arc::new(Phased::new(is_final, self.decode(&call, &[])?, arguments)?.into())
             }

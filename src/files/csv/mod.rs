@@ -48,10 +48,8 @@ struct Files {
     options: FileOptions,
     spellings: Spellings,
     threads: usize,
-    /// One for each field of a row.
-    readings: Vec<Reading>,
-    /// The places of the columns that are text, and will stay so.
-    texts: Vec<usize>,
+    /// For each field of a row, how it is read and whether it is text that will stay so.
+    readings: Vec<(Reading, bool)>,
 }
 
 /// The files as a table, and whether its columns have names. With `stored`, they are a source for those columns.
@@ -67,7 +65,6 @@ pub(super) async fn table(
         spellings: Spellings::new(options),
         threads,
         readings: Vec::new(),
-        texts: Vec::new(),
     };
     let (mut header, mut seen, mut delimiter) = (None, Vec::new(), options.usual_delimiter);
     for source in sources {
@@ -140,21 +137,16 @@ pub(super) async fn table(
     let names = unique_names((0..width).map(name));
     let targets = stored.map(|stored| targets(&names, stored));
     let mut fields = Vec::new();
-    files.readings = vec![Reading(Fits::TEXT); seen.len()];
+    files.readings = vec![(Reading(Fits::TEXT), false); seen.len()];
     for (place, name) in names.iter().enumerate() {
         let reading = || seen[place].reading(name, &seen, delimiter, &files.spellings);
         let (reading, data_type) = match &targets {
             Some(targets) => reading_for(targets.get(place).copied(), reading)?,
             None => reading().map(|reading| (reading, reading.data_type()))?,
         };
-        files.readings[place] = reading;
         let target = targets.as_ref().and_then(|targets| targets.get(place));
-        if target
-            .map_or(&data_type, |column| &column.data_type)
-            .is_string()
-        {
-            files.texts.push(place);
-        }
+        let last_type = target.map_or(&data_type, |column| &column.data_type);
+        files.readings[place] = (reading, last_type.is_string());
         fields.push(Field::new(name, data_type, true));
     }
     let table = Streamed::table(files, Arc::new(Schema::new(fields)));
@@ -222,11 +214,13 @@ impl Files {
                 fields.truncate(fields.len() - width);
             }
             if count == 0 && !fields.is_empty() || fields.len() >= FIELDS_AT_ONCE {
-                let wanted = places.iter().map(|&place| convert::Wanted {
-                    place,
-                    reading: self.readings[place],
-                    has_empty_strings: habits.has_empty_strings
-                        && self.texts.binary_search(&place).is_ok(),
+                let wanted = places.iter().map(|&place| {
+                    let (reading, stays_text) = self.readings[place];
+                    convert::Wanted {
+                        place,
+                        reading,
+                        has_empty_strings: habits.has_empty_strings && stays_text,
+                    }
                 });
                 batches.push(convert::batch(
                     (&fields, width),

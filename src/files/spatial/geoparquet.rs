@@ -87,12 +87,17 @@ pub(in crate::files) fn spatial_fields(footer: &FileMetaData) -> Result<Vec<Fiel
     Ok(tagged.collect())
 }
 
-/// The columns that have a value which starts with a zero, as big-endian WKB does, by their statistics.
-pub(in crate::files) fn big_endian_columns(footer: &ParquetMetaData) -> impl Iterator<Item = &str> {
+/// Whether the column may have big-endian WKB, which starts with a zero. Only its statistics can rule that out.
+pub(in crate::files) fn may_be_big_endian(footer: &ParquetMetaData, column: &str) -> bool {
     let chunks = footer.row_groups().iter().flat_map(|group| group.columns());
-    chunks.filter_map(|chunk| {
-        let least = chunk.statistics()?.min_bytes_opt()?;
-        least.starts_with(&[0]).then(|| chunk.column_descr().name())
+    let mut own = chunks.filter(|chunk| chunk.column_path().parts() == [column]);
+    own.any(|chunk| {
+        !chunk.statistics().is_some_and(|known| {
+            known.null_count_opt() == Some(chunk.num_values() as u64)
+                || known
+                    .min_bytes_opt()
+                    .is_some_and(|least| least.starts_with(&[1]))
+        })
     })
 }
 

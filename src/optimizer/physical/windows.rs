@@ -112,6 +112,7 @@ fn kind_of(call: &expr::WindowFunction, schema: &DFSchema) -> Option<Kind> {
         "min" | "max"
             if params.filter.is_none()
                 && !input.is_floating()
+                && input != crate::types::INTERVAL
                 && !input.is_nested()
                 && !input.is_null() =>
         {
