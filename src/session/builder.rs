@@ -27,6 +27,8 @@ use crate::{Clock, Result, SystemClock, files, optimizer};
 
 /// What to allow for each spilled run that is being merged: a few batches of wide rows.
 const SPILLED_RUN_BYTES: usize = 16 << 20;
+/// With a default limit of this or more, the cache borrows from queries.
+const ROOMY_BYTES: u64 = 8_000_000_000;
 
 /// Opens a [`Database`] with other than the default settings. None of them is saved.
 #[derive(Clone, Debug)]
@@ -80,8 +82,8 @@ impl DatabaseBuilder {
         self
     }
 
-    /// The bytes of decoded columns to keep. The default is a quarter of the memory limit, and as much again
-    /// less what queries are using.
+    /// The bytes of decoded columns to keep. The default is a quarter of the memory limit. With 10 GB of memory
+    /// and no limit given, it has as much again, less what queries are using.
     pub fn cache_size(mut self, bytes: u64) -> Self {
         self.cache_size = Some(bytes);
         self
@@ -138,10 +140,10 @@ impl DatabaseBuilder {
         if cache_bytes >= memory {
             refuse!(BadOption, "the memory limit must be larger than the cache");
         }
-        let (loan, most_lent) = (
-            Arc::<Loan>::default(),
-            self.cache_size.map_or(cache_bytes, |_| 0),
-        );
+        // The allocator keeps for a while what the cache gives back, which could pass a limit that is chosen or small.
+        let has_slack = self.memory_limit.or(self.cache_size).is_none() && memory >= ROOMY_BYTES;
+        let most_lent = if has_slack { cache_bytes } else { 0 };
+        let loan = Arc::<Loan>::default();
         let query_bytes = (memory - cache_bytes) as usize;
         let pool = TrackConsumersPool::new(FairSpillPool::new(query_bytes), NonZeroUsize::MIN);
         let pool = Arc::new(Lender::new(pool, loan.clone(), most_lent));

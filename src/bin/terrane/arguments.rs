@@ -100,7 +100,7 @@ pub struct Resources {
     #[arg(long, value_name = "SIZE")]
     pub memory_limit: Option<ByteSize>,
 
-    /// Memory for decoded columns; 0 turns the cache off [default: a quarter of the limit, or up to half if that is free]
+    /// Memory for decoded columns; 0 turns the cache off [default: a quarter of the limit; with no limit given, up to half]
     #[arg(long, value_name = "SIZE")]
     pub cache_size: Option<ByteSize>,
 }
